@@ -1,0 +1,204 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/millrace-io/millrace/internal/protocol"
+)
+
+// SecurityProtocol is a listener's protection, numbered as on the wire.
+type SecurityProtocol int16
+
+// The security protocols.
+const (
+	Plaintext SecurityProtocol = iota
+	SSL
+	SASLPlaintext
+	SASLSSL
+)
+
+var securityProtocols = []string{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+
+func (p SecurityProtocol) String() string { return securityProtocols[p] }
+
+// Endpoint is a host and port. An empty host is every interface, and port 0 is
+// any free one.
+type Endpoint struct {
+	Host string
+	Port uint16
+}
+
+func (e Endpoint) String() string { return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port))) }
+
+// Listener is a named address that the node serves.
+type Listener struct {
+	Name       string
+	Protocol   SecurityProtocol
+	Bind       Endpoint
+	Advertised Endpoint
+	Controller bool // Carries the quorum's traffic, and is not shown to clients.
+}
+
+// Voter is a configured member of the quorum.
+type Voter struct {
+	ID       int32
+	Endpoint Endpoint
+}
+
+// Node is a node's checked start-up configuration.
+type Node struct {
+	ID           int32
+	ClusterID    protocol.UUID // Zero unless configured.
+	Rack         string
+	DataDir      string
+	IsBroker     bool
+	IsController bool
+	Listeners    []Listener
+	// InterBroker names the listener that brokers call each other on.
+	InterBroker string
+	// ControllerListener names the listener that voters are called on, and
+	// ControllerProtocol is its protection. A broker has both without listening.
+	ControllerListener string
+	ControllerProtocol SecurityProtocol
+	// Voters is never empty: without the setting it is this node alone, with a
+	// zero Endpoint if it has no controller listener.
+	Voters []Voter
+	// Values holds every static setting.
+	Values *Values
+	// Notices has a line for each setting that has no effect.
+	Notices []string
+}
+
+// NewNode checks a node's static settings.
+func NewNode(settings map[string]string) (*Node, error) {
+	settings = maps.Clone(settings)
+	if err := Validate(Static, settings, nil); err != nil {
+		return nil, err
+	}
+	v := (*Values)(nil).With(Static, settings)
+	n := &Node{Values: v, Rack: rack.Get(v), Notices: Notices(Broker, settings)}
+	for _, step := range []func(*Values) error{n.readIdentity, n.readListeners, n.readQuorum, n.readInterBroker, n.readSecurity} {
+		if err := step(v); err != nil {
+			return nil, err
+		}
+	}
+	return n, nil
+}
+
+func (n *Node) readIdentity(v *Values) error {
+	n.ID = nodeID.Get(v)
+	if old := brokerID.Get(v); brokerID.IsSet(v) && old >= 0 {
+		if nodeID.IsSet(v) && old != n.ID {
+			return fmt.Errorf("node.id is %d but broker.id is %d; remove broker.id", n.ID, old)
+		}
+		n.ID = old
+	}
+	if text := clusterID.Get(v); text != "" {
+		id, err := protocol.ParseUUID(text)
+		if err != nil {
+			return fmt.Errorf("cluster.id: %w", err)
+		}
+		n.ClusterID = id
+	}
+	dirs := logDir.Get(v)
+	if logDirs.IsSet(v) {
+		dirs = logDirs.Get(v)
+	}
+	if len(dirs) == 0 {
+		return errors.New("log.dirs is empty; name a directory for the data")
+	}
+	if n.DataDir = dirs[0]; len(dirs) > 1 {
+		n.Notices = append(n.Notices, fmt.Sprintf("log.dirs names %d directories, and Millrace uses only the first, %q", len(dirs), n.DataDir))
+	}
+	return nil
+}
+
+func (n *Node) readQuorum(v *Values) error {
+	for _, item := range voters.Get(v) {
+		idText, address, _ := strings.Cut(item, "@")
+		id, badID := strconv.ParseUint(idText, 10, 31)
+		endpoint, badAddress := parseEndpoint(address)
+		if badID != nil || badAddress != nil || endpoint.Host == "" {
+			return fmt.Errorf("controller.quorum.voters has %q; write each voter as id@host:port", item)
+		}
+		if n.hasVoter(int32(id)) {
+			return fmt.Errorf("controller.quorum.voters names node %d twice; give each voter its own id", id)
+		}
+		n.Voters = append(n.Voters, Voter{int32(id), endpoint})
+	}
+	own, listening := n.Listener(n.ControllerListener)
+	if len(n.Voters) == 0 {
+		// Founding a cluster of one where the operator meant to join another
+		// would split their data.
+		for _, server := range bootstrapServers.Get(v) {
+			if e, _ := parseEndpoint(server); !listening || e != own.Advertised && (e.Port != own.Bind.Port || !isLoopback(e.Host)) {
+				return fmt.Errorf("controller.quorum.bootstrap.servers names %q, another node; list the voters in controller.quorum.voters as id@host:port", server)
+			}
+		}
+		n.Voters = []Voter{{n.ID, own.Advertised}}
+	}
+
+	n.IsBroker, n.IsController = true, n.hasVoter(n.ID)
+	if chosen := roles.Get(v); len(chosen) > 0 {
+		n.IsBroker, n.IsController = slices.Contains(chosen, "broker"), slices.Contains(chosen, "controller")
+	}
+	switch {
+	case n.IsController && !n.hasVoter(n.ID):
+		return fmt.Errorf("process.roles has controller, but controller.quorum.voters lacks node %d; add it there or drop the role", n.ID)
+	case !n.IsController && n.hasVoter(n.ID):
+		return fmt.Errorf("node %d is not a controller, so controller.quorum.voters must name other nodes only; change it or process.roles", n.ID)
+	case n.IsController && len(n.Voters) > 1 && !listening:
+		return fmt.Errorf("node %d is a voter but has no %s listener; add %[2]s://host:port to listeners", n.ID, n.ControllerListener)
+	}
+	return nil
+}
+
+func (n *Node) hasVoter(id int32) bool {
+	return slices.ContainsFunc(n.Voters, func(v Voter) bool { return v.ID == id })
+}
+
+func (n *Node) readInterBroker(v *Values) error {
+	if !n.IsBroker {
+		return nil
+	}
+	name := strings.ToUpper(cmp.Or(interBrokerListener.Get(v), interBrokerProtocol.Get(v)))
+	for _, l := range n.Listeners {
+		if !l.Controller && (name == "" || l.Name == name) {
+			n.InterBroker = l.Name
+			return nil
+		}
+	}
+	if name == "" {
+		return errors.New("listeners has none for clients; add one such as PLAINTEXT://127.0.0.1:9092")
+	}
+	return fmt.Errorf("the inter-broker listener %q is not a client listener in listeners; add it there or change inter.broker.listener.name", name)
+}
+
+// readSecurity stops a node that would be less protected than its operator asked.
+func (n *Node) readSecurity(v *Values) error {
+	for _, l := range n.Listeners {
+		if l.Protocol != Plaintext {
+			return fmt.Errorf("listener %s uses %s, and this build serves only PLAINTEXT; remove the listener", l.Name, l.Protocol)
+		}
+	}
+	if name, _ := v.Lookup("authorizer.class.name"); name != "" {
+		return errors.New("authorizer.class.name is set, and this build enforces no ACLs; remove the setting to run without them")
+	}
+	return nil
+}
+
+// Listener returns the listener of that name.
+func (n *Node) Listener(name string) (Listener, bool) {
+	i := slices.IndexFunc(n.Listeners, func(l Listener) bool { return l.Name == name })
+	if i < 0 {
+		return Listener{}, false
+	}
+	return n.Listeners[i], true
+}

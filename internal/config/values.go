@@ -1,0 +1,88 @@
+package config
+
+import (
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Source says where a value was set.
+type Source = kmsg.ConfigSource
+
+// The sources, the strongest first.
+const (
+	TopicOverride  = kmsg.ConfigSourceDynamicTopicConfig
+	GroupOverride  = kmsg.ConfigSourceGroupConfig
+	BrokerOverride = kmsg.ConfigSourceDynamicBrokerConfig
+	ClusterDefault = kmsg.ConfigSourceDynamicDefaultBrokerConfig
+	Static         = kmsg.ConfigSourceStaticBrokerConfig
+	Default        = kmsg.ConfigSourceDefaultConfig
+)
+
+// Values is an immutable stack of settings. A nil *Values holds the defaults.
+type Values struct {
+	source Source
+	set    map[string]string
+	below  *Values
+}
+
+// With returns v overlaid by set, which the caller must not change afterwards.
+// Stack the sources from the weakest up.
+func (v *Values) With(source Source, set map[string]string) *Values {
+	if len(set) == 0 {
+		return v
+	}
+	return &Values{source, set, v}
+}
+
+// Lookup returns the text of a broker setting by name, if it is set. It serves
+// names that the table cannot list, such as those of one listener.
+func (v *Values) Lookup(name string) (string, bool) {
+	text, source := v.find(Broker, name)
+	return text, source != Default
+}
+
+func scopeOf(source Source) Scope {
+	switch source {
+	case TopicOverride:
+		return Topic
+	case GroupOverride:
+		return Group
+	default:
+		return Broker
+	}
+}
+
+func (v *Values) find(scope Scope, name string) (string, Source) {
+	for ; v != nil; v = v.below {
+		if text, ok := v.set[name]; ok && scopeOf(v.source) == scope {
+			return strings.TrimSpace(text), v.source
+		}
+	}
+	return "", Default
+}
+
+func (v *Values) resolve(d *definition) (string, Source) {
+	if text, source := v.find(d.scope, d.name); source != Default {
+		return text, source
+	}
+	for _, p := range d.parents {
+		if text, source := v.find(Broker, p.name); source != Default {
+			return scaled(text, p.scale), source
+		}
+	}
+	return d.fallback, Default
+}
+
+func scaled(text string, scale int64) string {
+	if scale == 1 {
+		return text
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || n < 0 {
+		return text // -1 means no limit in every unit.
+	}
+	return strconv.FormatInt(min(n, math.MaxInt64/scale)*scale, 10)
+}
