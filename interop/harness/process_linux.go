@@ -1,0 +1,14 @@
+package harness
+
+import (
+	"os/exec"
+	"syscall"
+)
+
+// dieWithParent covers the exits that run no cleanup: a panic, a timeout, a kill.
+func dieWithParent(cmd *exec.Cmd) {
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+}

@@ -1,0 +1,27 @@
+// Package interop tests the Millrace binary with real clients and Apache Kafka's
+// own tools. With INTEROP_BROKER=kafka the same tests run against Apache Kafka,
+// which checks the tests.
+package interop
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"testing"
+)
+
+func TestMain(m *testing.M) {
+	// These tests mostly wait on other processes, so more can run than there
+	// are cores. A -parallel flag still wins, being parsed afterwards.
+	if err := flag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0))); err != nil {
+		panic(err)
+	}
+	flag.Parse()
+	if testing.Short() {
+		fmt.Println("skipping the interop tests in short mode")
+		return
+	}
+	os.Exit(m.Run())
+}
