@@ -1,0 +1,101 @@
+package api
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/transport"
+)
+
+var errBadHeader = errors.New("a request's header is cut short; check that the client speaks Kafka's protocol")
+
+// session turns one connection's frames into calls.
+type session struct {
+	call    Call
+	onClose func()
+}
+
+// Opener returns what a listener needs to serve this table.
+func (s *Server) Opener(listener string, reach Reach) transport.Opener {
+	return func(ctx context.Context, peer transport.Peer) transport.Handler {
+		sn := &session{}
+		sn.call = Call{
+			Caller:   auth.Caller{Principal: auth.Anonymous, Host: peer.Host},
+			Listener: listener, ctx: ctx, server: s, reach: reach, session: sn,
+		}
+		return sn
+	}
+}
+
+func (sn *session) Close() {
+	if sn.onClose != nil {
+		sn.onClose()
+	}
+}
+
+func (sn *session) Handle(frame []byte, out *transport.Response) error {
+	c := &sn.call
+	in := kbin.Reader{Src: frame}
+	key, version, correlationID := in.Int16(), in.Int16(), in.Int32()
+	out.Buf = binary.BigEndian.AppendUint32(out.Buf, uint32(correlationID))
+
+	r := c.server.routes[key]
+	isAPIVersions := key == kmsg.ApiVersions.Int16()
+	if r != nil && isAPIVersions && version > r.newest {
+		out.Buf = tooNewAPIVersions(r).AppendTo(out.Buf)
+		return nil
+	}
+	if r == nil || r.reach&c.reach == 0 || !r.serves(version) {
+		return unsupported(key, version)
+	}
+	c.Version = version
+
+	// The comparison does not allocate, and the id seldom changes.
+	if id := in.Span(int(max(in.Int16(), 0))); string(id) != c.ClientID {
+		c.ClientID = string(id)
+	}
+	if version >= r.flexibleFrom {
+		skipTags(&in)
+		// A client must be able to read ApiVersions before it knows any version.
+		if !isAPIVersions {
+			out.Buf = append(out.Buf, 0)
+		}
+	}
+	if !in.Ok() {
+		return errBadHeader
+	}
+	if r.raw != nil {
+		return r.raw(c, in.Src, out)
+	}
+	return answer(c, r, in.Src, out)
+}
+
+// skipTags is kmsg.SkipTags without the interface that would move in to the heap.
+func skipTags(in *kbin.Reader) {
+	for n := in.Uvarint(); n > 0 && in.Ok(); n-- {
+		in.Uvarint()
+		in.Span(int(in.Uvarint()))
+	}
+}
+
+func answer(c *Call, r *route, body []byte, out *transport.Response) error {
+	req := r.newRequest()
+	req.SetVersion(c.Version)
+	// A decoded request points into its bytes, and these are pooled.
+	if err := req.ReadFrom(bytes.Clone(body)); err != nil {
+		return fmt.Errorf("a %s v%d request from client %q is unreadable: %w", kmsg.NameForKey(r.key), c.Version, c.ClientID, err)
+	}
+	resp := r.typed(c, req)
+	if resp == nil {
+		return fmt.Errorf("a %s request from client %q cannot be answered", kmsg.NameForKey(r.key), c.ClientID)
+	}
+	out.Buf = resp.AppendTo(out.Buf)
+	return nil
+}

@@ -1,0 +1,131 @@
+package transport
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	// maxDeferred is how many replies a connection may have waiting. Past it, the
+	// connection stops reading and TCP slows the client.
+	maxDeferred = 128
+	// maxCoalescedBytes is how much of finished replies may wait to share a write.
+	maxCoalescedBytes = 32 << 10
+)
+
+// conn runs one connection. Its goroutine reads, handles and replies by itself
+// until a reply is deferred; only then does a second goroutine join in.
+type conn struct {
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	handler Handler
+	reader  frameReader
+	writer  replyWriter
+
+	out *Response // Finished replies that are not sent yet, or nil.
+
+	deferred chan *Response
+	// queued counts what is in deferred or being sent from it. The writer is the
+	// reading goroutine's to use only while that is nothing.
+	queued  atomic.Int32
+	drained sync.WaitGroup
+	sender  sync.WaitGroup
+}
+
+// run serves requests and returns why it stopped.
+func (c *conn) run() error {
+	var err error
+	for err == nil {
+		err = c.serveOne()
+		c.reader.release()
+	}
+	// Replies to the good requests before a bad one are still owed.
+	_ = c.flush()
+	if c.deferred != nil {
+		close(c.deferred)
+		c.sender.Wait()
+	}
+	if cause := context.Cause(c.ctx); cause != nil {
+		return cause
+	}
+	return err
+}
+
+func (c *conn) serveOne() error {
+	// Any other request could park, and the earlier replies with it.
+	if c.out != nil && (!c.reader.hasProduce() || len(c.out.Buf) >= maxCoalescedBytes) {
+		if err := c.flush(); err != nil {
+			return err
+		}
+	}
+	frame, err := c.reader.next(c.ctx)
+	if err != nil {
+		return err
+	}
+	if !isProduce(frame) {
+		c.drained.Wait() // It must see what the writes before it did.
+	}
+
+	if c.out == nil {
+		c.out = newResponse()
+	}
+	out := c.out
+	out.begin()
+	err = c.handler.Handle(frame, out)
+	switch {
+	case out.finish != nil:
+		c.enqueue()
+	case err != nil:
+		out.abandon()
+	default:
+		out.end()
+	}
+	return err
+}
+
+func (c *conn) flush() error {
+	if c.out == nil {
+		return nil
+	}
+	if c.queued.Load() > 0 {
+		c.enqueue()
+		return nil
+	}
+	out := c.out
+	c.out = nil
+	return c.writer.send(out)
+}
+
+func (c *conn) enqueue() {
+	if c.deferred == nil {
+		c.deferred = make(chan *Response, maxDeferred)
+		c.sender.Go(c.sendDeferred)
+	}
+	c.queued.Add(1)
+	c.drained.Add(1)
+	c.deferred <- c.out
+	c.out = nil
+}
+
+func (c *conn) sendDeferred() {
+	var err error
+	for out := range c.deferred {
+		if out.finish != nil {
+			if failed := out.finish(out); err == nil {
+				err = failed
+			}
+			out.end()
+		}
+		if err == nil {
+			err = c.writer.send(out)
+		} else {
+			out.recycle()
+		}
+		if err != nil {
+			c.cancel(err)
+		}
+		c.queued.Add(-1)
+		c.drained.Done()
+	}
+}

@@ -1,0 +1,16 @@
+//go:build !linux
+
+package transport
+
+import (
+	"errors"
+	"net"
+)
+
+// directWriter exists only on Linux; elsewhere file ranges are copied.
+type directWriter struct{}
+
+func newDirectWriter(net.Conn) *directWriter { return nil }
+
+func (*directWriter) start([]byte, FileRange) {}
+func (*directWriter) resume() (int64, error)  { return 0, errors.ErrUnsupported }
