@@ -1,0 +1,91 @@
+package batch
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"slices"
+
+	"github.com/klauspost/compress/snappy"
+)
+
+// Java frames snappy as the xerial library does: this header, which ends in two
+// version numbers, then blocks that each follow their length. Most other
+// clients send one bare block.
+const (
+	xerialHeader    = "\x82SNAPPY\x00\x00\x00\x00\x01\x00\x00\x00\x01"
+	xerialMagicSize = 8
+	xerialBlockSize = 32 << 10
+)
+
+// maxSnappyRatio is above the format's best case, 64 bytes from 3.
+const maxSnappyRatio = 22
+
+var errSnappyBlock = errors.New("a block's length is impossible")
+
+func appendSnappy(dst, plain []byte) []byte {
+	dst = append(dst, xerialHeader...)
+	for block := range slices.Chunk(plain, xerialBlockSize) {
+		dst = slices.Grow(dst, 4+snappy.MaxEncodedLen(len(block)))
+		packed := snappy.Encode(dst[len(dst)+4:cap(dst)], block)
+		dst = append(be.AppendUint32(dst, uint32(len(packed))), packed...)
+	}
+	return dst
+}
+
+// snappyReader decodes either framing, a block at a time.
+type snappyReader struct {
+	source []byte
+	framed bool
+	block  []byte
+	unread []byte
+}
+
+func (s *snappyReader) reset(source []byte) {
+	s.source, s.unread = source, nil
+	s.framed = len(source) >= len(xerialHeader) && bytes.HasPrefix(source, []byte(xerialHeader[:xerialMagicSize]))
+	if s.framed {
+		s.source = source[len(xerialHeader):]
+	}
+}
+
+func (s *snappyReader) Read(p []byte) (int, error) {
+	for len(s.unread) == 0 {
+		packed, size, err := s.nextBlock()
+		if err != nil {
+			return 0, err
+		}
+		if 0 < size && size <= len(p) {
+			plain, err := snappy.Decode(p[:size:size], packed)
+			return len(plain), err
+		}
+		s.block = slices.Grow(s.block[:0], size)[:size]
+		if s.unread, err = snappy.Decode(s.block, packed); err != nil {
+			return 0, err
+		}
+	}
+	n := copy(p, s.unread)
+	s.unread = s.unread[n:]
+	return n, nil
+}
+
+func (s *snappyReader) nextBlock() (packed []byte, size int, err error) {
+	switch {
+	case len(s.source) == 0:
+		return nil, 0, io.EOF
+	case !s.framed:
+		packed, s.source = s.source, nil
+	case len(s.source) < 4 || int64(be.Uint32(s.source)) > int64(len(s.source)-4):
+		return nil, 0, errSnappyBlock
+	default:
+		end := 4 + int(be.Uint32(s.source))
+		packed, s.source = s.source[4:end], s.source[end:]
+	}
+	// The stated size is allocated before a byte is decoded, so it must be one
+	// that the block could really have.
+	size, err = snappy.DecodedLen(packed)
+	if err == nil && size > min(MaxDecompressedBytes, maxSnappyRatio*len(packed)) {
+		err = errSnappyBlock
+	}
+	return packed, size, err
+}

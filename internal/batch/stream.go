@@ -1,0 +1,124 @@
+package batch
+
+import "encoding/binary"
+
+// A stream checks the structure of untrusted records without holding them: it
+// skips keys and values, so a compressed batch needs only one window of memory
+// however far it expands.
+type stream struct {
+	window []byte
+	at     int       // The next byte of window.
+	passed int       // The bytes before window.
+	source *inflater // Nil once window holds all that is left.
+	bad    bool
+	err    error // From source.
+}
+
+// Java refuses an int that is spelt in more bytes than this.
+const maxVarint32 = binary.MaxVarintLen32
+
+// record passes over one record.
+func (s *stream) record() (timestampDelta, offsetDelta int64, hasKey bool) {
+	size := s.varint(maxVarint32)
+	start := s.passed + s.at
+	s.skip(1) // Attributes.
+	timestampDelta = s.varint(binary.MaxVarintLen64)
+	offsetDelta = s.varint(maxVarint32)
+	hasKey = s.field()
+	s.field()
+	headers := s.varint(maxVarint32)
+	for ; headers > 0 && !s.bad; headers-- {
+		if !s.field() { // A header's key cannot be null.
+			s.bad = true
+		}
+		s.field()
+	}
+	if headers < 0 || int64(s.passed+s.at-start) != size {
+		s.bad = true
+	}
+	return timestampDelta, offsetDelta, hasKey
+}
+
+// field passes over a length and that many bytes, and reports false for null.
+func (s *stream) field() bool {
+	n := s.varint(maxVarint32)
+	if n < 0 {
+		s.bad = s.bad || n != -1
+		return false
+	}
+	s.skip(n)
+	return true
+}
+
+func (s *stream) varint(maxSize int) int64 {
+	if rest := s.window[s.at:]; len(rest) >= 2 {
+		v := int64(rest[0])
+		if v < 0x80 {
+			s.at++
+			return v>>1 ^ -(v & 1)
+		}
+		if rest[1] < 0x80 {
+			s.at += 2
+			v = v&0x7f | int64(rest[1])<<7
+			return v>>1 ^ -(v & 1)
+		}
+	}
+	if len(s.window)-s.at < maxSize {
+		s.refill()
+	}
+	v, n := binary.Varint(s.window[s.at:])
+	if n <= 0 || n > maxSize {
+		s.bad = true
+		return 0
+	}
+	s.at += n
+	return v
+}
+
+func (s *stream) skip(n int64) {
+	if n > int64(len(s.window)-s.at) {
+		s.skipWindows(n)
+		return
+	}
+	s.at += int(n)
+}
+
+func (s *stream) skipWindows(n int64) {
+	for n > int64(len(s.window)-s.at) {
+		n -= int64(len(s.window) - s.at)
+		s.at = len(s.window)
+		if !s.refill() {
+			s.bad = true
+			return
+		}
+	}
+	s.at += int(n)
+}
+
+// refill slides the window forward, and reports whether it gained anything.
+func (s *stream) refill() bool {
+	if s.source == nil {
+		return false
+	}
+	buffer := s.source.buffer[:windowSize]
+	kept := copy(buffer, s.window[s.at:])
+	n, err := s.source.fill(buffer[kept:])
+	s.window, s.passed, s.at = buffer[:kept+n], s.passed+s.at, 0
+	if err != nil {
+		s.bad, s.err = true, err
+	}
+	if len(s.window) < windowSize {
+		s.source = nil
+	}
+	return n > 0
+}
+
+func (s *stream) atEnd() bool { return s.at == len(s.window) && !s.refill() && !s.bad }
+
+// explain prefers a failure to decompress to the symptom that it caused.
+func (s *stream) explain(format string, args ...any) error {
+	if s.err != nil {
+		return s.err
+	}
+	return invalid(format, args...)
+}
