@@ -59,6 +59,15 @@ func (id UUID) IsZero() bool { return id == UUID{} }
 // String spells the id as Kafka's tools do.
 func (id UUID) String() string { return base64.RawURLEncoding.EncodeToString(id[:]) }
 
+// MarshalText gives JSON and logs the form that String writes.
+func (id UUID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText is the inverse of MarshalText.
+func (id *UUID) UnmarshalText(text []byte) (err error) {
+	*id, err = ParseUUID(string(text))
+	return err
+}
+
 // TopicPartition names a partition as clients do.
 type TopicPartition struct {
 	Topic     string

@@ -1,0 +1,58 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace-io/millrace/internal/config"
+)
+
+// settingFlags are the ways to configure a node on the command line.
+type settingFlags struct {
+	file, dataDir, listen string
+	set                   []string
+	sync                  bool
+}
+
+func (f *settingFlags) addTo(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.file, "config", "", "a settings `file` in the syntax and names of Kafka's server.properties")
+	flags.StringVar(&f.dataDir, "data-dir", "", "the data `directory` (default ./millrace-data)")
+	flags.StringVar(&f.listen, "listen", "", "the `host:port` of the first client listener (default 127.0.0.1:9092)")
+	flags.StringArrayVar(&f.set, "set", nil, "one setting as `key=value`; may be repeated")
+	flags.BoolVar(&f.sync, "sync", false, "put every write on disk before acknowledging it (log.flush.interval.messages=1)")
+	_ = cmd.MarkFlagFilename("config", "properties")
+	_ = cmd.MarkFlagDirname("data-dir")
+}
+
+// load takes the command's arguments, where a file may stand as it does for
+// Kafka's start script.
+func (f *settingFlags) load(args []string) (*config.Node, error) {
+	sources := config.Sources{File: f.file, Environment: os.Environ(), Flags: map[string]string{}, Listen: f.listen}
+	if len(args) > 0 {
+		if f.file != "" {
+			return nil, fmt.Errorf("two settings files are named, %q and %q; keep one", f.file, args[0])
+		}
+		sources.File = args[0]
+	}
+	for _, setting := range f.set {
+		key, value, ok := strings.Cut(setting, "=")
+		if key = strings.TrimSpace(key); !ok || key == "" {
+			return nil, fmt.Errorf("--set %q is not a setting; write it as key=value", setting)
+		}
+		sources.Flags[key] = value
+	}
+	if f.dataDir != "" {
+		if strings.Contains(f.dataDir, ",") {
+			return nil, fmt.Errorf("--data-dir %q has a comma, which separates directories in log.dirs; choose a path without one", f.dataDir)
+		}
+		sources.Flags["log.dirs"] = f.dataDir
+	}
+	if f.sync {
+		sources.Flags["log.flush.interval.messages"] = "1"
+	}
+	return config.Load(sources)
+}

@@ -1,0 +1,5 @@
+package node
+
+type groups struct{}
+
+func (n *Node) startGroups() error { return nil }

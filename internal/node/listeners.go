@@ -1,0 +1,88 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/millrace-io/millrace/internal/api"
+	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/transport"
+)
+
+// listeners holds the node's sockets, in the order of its configuration.
+type listeners struct {
+	sockets []net.Listener
+	clients *transport.Budget
+}
+
+// bind takes every port first, so that a taken one stops the node before it has
+// touched the disk, and so that early clients queue instead of being refused.
+func (n *Node) bind() error {
+	n.onStop(func(context.Context) error {
+		for _, socket := range n.listeners.sockets {
+			_ = socket.Close() // Most were closed by their servers.
+		}
+		return nil
+	})
+	n.cfg.Listeners, n.cfg.Voters = slices.Clone(n.cfg.Listeners), slices.Clone(n.cfg.Voters)
+	for i := range n.cfg.Listeners {
+		l := &n.cfg.Listeners[i]
+		socket, err := n.network.Listen(l.Bind.String())
+		if errors.Is(err, syscall.EADDRINUSE) {
+			return fmt.Errorf("%s is already in use; stop the program that has it, or choose another port with --listen or listeners", l.Bind)
+		}
+		if err != nil {
+			return fmt.Errorf("cannot listen on %s (%w); choose an address of this machine with --listen or listeners", l.Bind, err)
+		}
+		n.listeners.sockets = append(n.listeners.sockets, socket)
+
+		_, portText, _ := net.SplitHostPort(socket.Addr().String())
+		port, _ := strconv.ParseUint(portText, 10, 16)
+		if l.Bind.Port = uint16(port); l.Advertised.Port == 0 {
+			l.Advertised.Port = l.Bind.Port
+		}
+		if l.Name == n.cfg.ControllerListener && n.cfg.IsController && len(n.cfg.Voters) == 1 && n.cfg.Voters[0].Endpoint.Port == 0 {
+			n.cfg.Voters[0].Endpoint = l.Advertised
+		}
+	}
+	n.listeners.clients = newBudget(n.cfg.Values)
+	return nil
+}
+
+// serve starts the controller listeners, or the others.
+func (n *Node) serve(controller bool) {
+	for i, l := range n.cfg.Listeners {
+		if l.Controller != controller {
+			continue
+		}
+		reach, budget := api.ClientListener, n.listeners.clients
+		if l.Controller {
+			// Clients must not be able to crowd out the quorum.
+			reach, budget = api.ControllerListener, newBudget(nil)
+		} else if l.Name == n.cfg.InterBroker {
+			reach |= api.InterBrokerListener
+		}
+		server := transport.Serve(n.listeners.sockets[i], budget, n.api.Opener(l.Name, reach), n.log.With("listener", l.Name))
+		n.onStop(func(context.Context) error {
+			server.Close()
+			return nil
+		})
+	}
+}
+
+func newBudget(v *config.Values) *transport.Budget {
+	return transport.NewBudget(transport.Limits{
+		RequestBytes:        int(config.SocketRequestMaxBytes.Get(v)),
+		ControlRequestBytes: int(config.ControlRequestMaxBytes.Get(v)),
+		QueuedBytes:         config.QueuedMaxRequestBytes.Get(v),
+		Connections:         int(config.MaxConnections.Get(v)),
+		ConnectionsPerIP:    int(config.MaxConnectionsPerIP.Get(v)),
+		Idle:                config.ConnectionsMaxIdle.Get(v),
+		Stall:               config.SocketStallTimeout.Get(v),
+	})
+}

@@ -1,0 +1,5 @@
+package node
+
+type replicas struct{}
+
+func (n *Node) startReplicas() error { return nil }

@@ -1,0 +1,5 @@
+package node
+
+type transactions struct{}
+
+func (n *Node) startTransactions() error { return nil }
