@@ -16,10 +16,6 @@ const (
 	ControllerListener
 )
 
-// firstPrivateKey starts the APIs that only Millrace nodes speak. ApiVersions
-// leaves them out.
-const firstPrivateKey = 1000
-
 // Area is a family of APIs that share their services.
 type Area interface {
 	routes() []route

@@ -20,10 +20,15 @@ type Server struct {
 	Authorizer auth.Authorizer
 
 	routes map[int16]*route
+	ready  chan struct{}
 }
 
 // NewServer returns a server with no APIs.
-func NewServer() *Server { return &Server{routes: map[int16]*route{}} }
+func NewServer() *Server { return &Server{routes: map[int16]*route{}, ready: make(chan struct{})} }
+
+// Ready lets in clients' requests. Until then they wait, while other nodes' are
+// served: the node needs those to join its cluster.
+func (s *Server) Ready() { close(s.ready) }
 
 // Add serves an area's APIs. Every Add comes before the first request.
 func (s *Server) Add(area Area) {
@@ -39,7 +44,7 @@ func (s *Server) Add(area Area) {
 func (s *Server) Versions(reach Reach) []kmsg.ApiVersionsResponseApiKey {
 	var keys []kmsg.ApiVersionsResponseApiKey
 	for _, r := range s.routes {
-		if r.reach&reach != 0 && r.key < firstPrivateKey {
+		if r.reach&reach != 0 && r.key < protocol.FirstPrivateKey {
 			keys = append(keys, kmsg.ApiVersionsResponseApiKey{ApiKey: r.key, MinVersion: r.advertisedOldest, MaxVersion: r.newest})
 		}
 	}
@@ -60,6 +65,14 @@ func (s *Server) Call(ctx context.Context, caller auth.Caller, listener string, 
 		return nil, protocol.Errorf(kerr.NetworkException, "%s got no answer; try again", kmsg.NameForKey(req.Key()))
 	}
 	return resp, nil
+}
+
+// Newest returns the highest version served of an API, or -1.
+func (s *Server) Newest(key int16) int16 {
+	if r := s.routes[key]; r != nil {
+		return r.newest
+	}
+	return -1
 }
 
 // NewRequest returns an empty request of a served API, or nil.

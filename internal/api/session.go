@@ -18,8 +18,9 @@ var errBadHeader = errors.New("a request's header is cut short; check that the c
 
 // session turns one connection's frames into calls.
 type session struct {
-	call    Call
-	onClose func()
+	call     Call
+	onClose  func()
+	admitted bool // The node was ready for an earlier request.
 }
 
 // Opener returns what a listener needs to serve this table.
@@ -54,6 +55,14 @@ func (sn *session) Handle(frame []byte, out *transport.Response) error {
 	}
 	if r == nil || r.reach&c.reach == 0 || !r.serves(version) {
 		return unsupported(key, version)
+	}
+	if !sn.admitted && r.reach&c.reach&ClientListener != 0 {
+		select {
+		case <-c.server.ready:
+			sn.admitted = true
+		case <-c.ctx.Done():
+			return c.ctx.Err()
+		}
 	}
 	c.Version = version
 

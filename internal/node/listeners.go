@@ -54,12 +54,8 @@ func (n *Node) bind() error {
 	return nil
 }
 
-// serve starts the controller listeners, or the others.
-func (n *Node) serve(controller bool) {
+func (n *Node) serve() {
 	for i, l := range n.cfg.Listeners {
-		if l.Controller != controller {
-			continue
-		}
 		reach, budget := api.ClientListener, n.listeners.clients
 		if l.Controller {
 			// Clients must not be able to crowd out the quorum.

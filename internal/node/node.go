@@ -82,11 +82,11 @@ func (n *Node) start(ctx context.Context) error {
 			return err
 		}
 	}
-	n.serve(true)
+	n.serve()
 	if err := n.join(ctx); err != nil {
 		return err
 	}
-	n.serve(false)
+	n.api.Ready()
 	return nil
 }
 

@@ -21,6 +21,9 @@ const (
 	TransactionTopic = "__transaction_state"
 )
 
+// FirstPrivateKey starts the API keys that only Millrace nodes speak.
+const FirstPrivateKey = 1000
+
 // IsInternalTopic reports whether only brokers may write to the topic.
 func IsInternalTopic(name string) bool {
 	return name == OffsetsTopic || name == TransactionTopic

@@ -9,6 +9,8 @@ import (
 	"net"
 	"os"
 	"time"
+
+	"github.com/millrace-io/millrace/internal/protocol"
 )
 
 const (
@@ -46,6 +48,12 @@ func (f *frameReader) hasProduce() bool {
 
 func isProduce(frame []byte) bool { return binary.BigEndian.Uint16(frame) == produceKey }
 
+// carriesRecords is true of Produce and of the nodes' own APIs, which move the
+// metadata log and its snapshots.
+func carriesRecords(frame []byte) bool {
+	return isProduce(frame) || int16(binary.BigEndian.Uint16(frame)) >= protocol.FirstPrivateKey
+}
+
 // next returns a request without its size. It is valid until release.
 func (f *frameReader) next(ctx context.Context) ([]byte, error) {
 	if err := f.fill(ctx, sizeBytes); err != nil {
@@ -58,7 +66,7 @@ func (f *frameReader) next(ctx context.Context) ([]byte, error) {
 	if err := f.fill(ctx, sizeBytes+minFrameBytes); err != nil {
 		return nil, err
 	}
-	if size > f.budget.ControlRequestBytes && !isProduce(f.own[f.r+sizeBytes:]) {
+	if size > f.budget.ControlRequestBytes && !carriesRecords(f.own[f.r+sizeBytes:]) {
 		return nil, fmt.Errorf("a request of %d bytes passes socket.control.request.max.bytes (%d); split it or raise the limit",
 			size, f.budget.ControlRequestBytes)
 	}
