@@ -67,12 +67,12 @@ func (s *Server) Call(ctx context.Context, caller auth.Caller, listener string, 
 	return resp, nil
 }
 
-// Newest returns the highest version served of an API, or -1.
-func (s *Server) Newest(key int16) int16 {
+// Newest returns the highest version served of an API.
+func (s *Server) Newest(key int16) (version int16, served bool) {
 	if r := s.routes[key]; r != nil {
-		return r.newest
+		return r.newest, true
 	}
-	return -1
+	return 0, false
 }
 
 // NewRequest returns an empty request of a served API, or nil.
