@@ -53,19 +53,20 @@ type Listener struct {
 type Broker struct {
 	ID int32 `cbor:"1,keyasint"`
 	// Epoch is the offset of the record that registered this incarnation.
-	Epoch       int64          `cbor:"2,keyasint"`
-	Incarnation protocol.UUID  `cbor:"3,keyasint"`
-	Listeners   []Listener     `cbor:"4,keyasint,omitempty"`
-	Features    []FeatureRange `cbor:"5,keyasint,omitempty"`
-	Rack        string         `cbor:"6,keyasint,omitempty"`
-	// Directories are the data directories that have not failed.
+	Epoch                int64           `cbor:"2,keyasint"`
+	Incarnation          protocol.UUID   `cbor:"3,keyasint"`
+	Listeners            []Listener      `cbor:"4,keyasint,omitempty"`
+	Features             []FeatureRange  `cbor:"5,keyasint,omitempty"`
+	Rack                 string          `cbor:"6,keyasint,omitempty"`
 	Directories          []protocol.UUID `cbor:"7,keyasint,omitempty"`
 	Fenced               bool            `cbor:"8,keyasint,omitempty"`
 	InControlledShutdown bool            `cbor:"9,keyasint,omitempty"`
+	// DirectoryFailed takes all its replicas offline: a node has one directory.
+	DirectoryFailed bool `cbor:"10,keyasint,omitempty"`
 }
 
 // Online reports whether the broker can serve its replicas. A nil one cannot.
-func (b *Broker) Online() bool { return b != nil && !b.Fenced && len(b.Directories) > 0 }
+func (b *Broker) Online() bool { return b != nil && !b.Fenced && !b.DirectoryFailed }
 
 // Active reports whether the broker may lead or join an ISR. A nil one may not.
 func (b *Broker) Active() bool { return b.Online() && !b.InControlledShutdown }
@@ -75,7 +76,7 @@ func (b *Broker) Equal(c *Broker) bool {
 	return b == c || b != nil && c != nil && b.ID == c.ID && b.Epoch == c.Epoch && b.Incarnation == c.Incarnation &&
 		b.Rack == c.Rack && b.Fenced == c.Fenced && b.InControlledShutdown == c.InControlledShutdown &&
 		slices.Equal(b.Listeners, c.Listeners) && slices.Equal(b.Features, c.Features) &&
-		slices.Equal(b.Directories, c.Directories)
+		slices.Equal(b.Directories, c.Directories) && b.DirectoryFailed == c.DirectoryFailed
 }
 
 // Listener returns the broker's listener of that name. A nil broker has none.
