@@ -75,6 +75,11 @@ type Commit struct {
 	Legacy bool
 }
 
+// Client is the sender of a request, as describing a group shows it.
+type Client struct {
+	ID, Host string
+}
+
 // Topic is what groups need to know of a topic.
 type Topic struct {
 	Name       string
@@ -107,7 +112,9 @@ type Op struct {
 	*coordinator.Op
 	GroupID  string
 	Metadata Metadata
-	host     Host
+	// BeforeWrite, if set, runs once, ahead of the operation's first record.
+	BeforeWrite func()
+	host        Host
 }
 
 // NewOp narrows an operation to a group.
@@ -122,7 +129,13 @@ func (op *Op) Settings() *config.Values { return op.Metadata.GroupSettings(op.Gr
 func (op *Op) Logger() *slog.Logger { return op.host.Logger().With("group", op.GroupID) }
 
 // Write applies a record to the group at once, and adds it to the batch.
-func (op *Op) Write(r Record) { op.Op.Write(r.Encode(op.GroupID)) }
+func (op *Op) Write(r Record) {
+	if first := op.BeforeWrite; first != nil {
+		op.BeforeWrite = nil
+		first()
+	}
+	op.Op.Write(r.Encode(op.GroupID))
+}
 
 // Schedule runs fire after a delay, in place of the group's timer of the same
 // kind and name. It does not run if the group has been deleted or replaced.
