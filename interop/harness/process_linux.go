@@ -11,4 +11,6 @@ func dieWithParent(cmd *exec.Cmd) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+	// Ctrl-C then reaches only the parent, which can stop its children in order.
+	cmd.SysProcAttr.Setpgid = true
 }

@@ -1,0 +1,20 @@
+//go:build !linux
+
+package main
+
+import (
+	"fmt"
+	"math"
+	"runtime"
+)
+
+// Only Linux shows another process's CPU time and memory this simply. Elsewhere
+// those lines are left out of the table.
+
+func cpuTime(int) (float64, error) { return math.NaN(), nil }
+
+func residentMiB(int) (now, peak float64, err error) { return math.NaN(), math.NaN(), nil }
+
+func machine() string {
+	return fmt.Sprintf("%d cores, %s/%s, %s.", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
+}
