@@ -12,6 +12,10 @@ import (
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
+// maxCoordinatorBatch leaves room for a large group's assignment or offsets,
+// which are written as one batch.
+const maxCoordinatorBatch = 32 << 20
+
 func (m *machine) internalDefaults(topic string) topicDefaults {
 	partitions, factor, segmentBytes := config.OffsetsTopicPartitions, config.OffsetsTopicReplicationFactor, config.OffsetsTopicSegmentBytes
 	overrides := map[string]string{config.CleanupPolicy.Name(): "compact", config.CompressionType.Name(): "producer"}
@@ -24,6 +28,7 @@ func (m *machine) internalDefaults(topic string) topicDefaults {
 		}
 	}
 	overrides[config.SegmentBytes.Name()] = strconv.Itoa(int(segmentBytes.Get(m.static)))
+	overrides[config.MaxMessageBytes.Name()] = strconv.Itoa(int(min(segmentBytes.Get(m.static), maxCoordinatorBatch)))
 	d := topicDefaults{partitions: partitions.Get(m.static), overrides: overrides}
 	if factor.IsSet(m.static) {
 		d.factor = int(factor.Get(m.static))

@@ -63,9 +63,12 @@ func (e *edit) propose(sender int32, asked proposal) (*metadata.Partition, error
 		return nil, kerr.UnknownTopicOrPartition
 	}
 	p := *before
-	p.ISR, p.Recovering = slices.Clone(asked.NewISR), asked.LeaderRecoveryState == recovering
+	p.ISR, p.Recovering = nil, asked.LeaderRecoveryState == recovering
 	for _, member := range asked.NewEpochISR {
 		p.ISR = append(p.ISR, member.BrokerID)
+	}
+	if p.ISR == nil {
+		p.ISR = slices.Clone(asked.NewISR) // Before version 3.
 	}
 	switch epoch := protocol.LeaderEpoch(asked.LeaderEpoch); {
 	case epoch > p.LeaderEpoch || asked.PartitionEpoch > p.PartitionEpoch:

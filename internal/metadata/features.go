@@ -23,4 +23,5 @@ func SupportedFeatures() []FeatureRange {
 	}
 }
 
-const metadataLevel = 30
+// metadataLevel is Kafka's 4.4-IV2.
+const metadataLevel = 33

@@ -1,0 +1,122 @@
+package api
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/controller"
+	"github.com/millrace-io/millrace/internal/metadata"
+	"github.com/millrace-io/millrace/internal/peer"
+	"github.com/millrace-io/millrace/internal/protocol"
+)
+
+// Admin answers what is asked about topics, settings and the cluster. It reads
+// from this node's image, and sends writes to the active controller.
+type Admin struct {
+	NodeID     int32
+	Static     *config.Values
+	Image      func() *metadata.Image
+	Controller *controller.Controller
+	Router     controller.Router
+	Topics     *controller.Creator
+	Logger     *slog.Logger
+
+	// lastRefusal keeps a client's retries from repeating a line of the log.
+	lastRefusal atomic.Pointer[string]
+}
+
+func (a *Admin) routes() []route {
+	return []route{
+		handle(0, 13, a.metadata),
+		handle(0, 2, a.describeCluster),
+		handle(0, 0, a.describeTopicPartitions),
+		handle(1, 4, a.describeConfigs),
+		handle(0, 1, a.listConfigResources),
+
+		handle(2, 7, forwarded(a, a.createTopics, refuseCreateTopics)),
+		handle(1, 6, forwarded(a, a.deleteTopics, refuseDeleteTopics)),
+		handle(0, 3, forwarded(a, a.createPartitions, refuseCreatePartitions)),
+		handle(0, 2, forwarded(a, a.alterConfigs, refuseAlterConfigs)),
+		handle(0, 1, forwarded(a, a.incrementalAlterConfigs, refuseIncrementalAlterConfigs)),
+		handle(0, 2, forwarded(a, a.electLeaders, refuseElectLeaders)),
+		handle(0, 1, forwarded(a, a.alterReassignments, refuseAlterReassignments)),
+		handle(0, 0, forwarded(a, a.listReassignments, refuseListReassignments)),
+		handle(0, 0, forwarded(a, a.unregisterBroker, refuseUnregisterBroker)),
+		handle(0, 2, a.updateFeatures),
+
+		handle(3, 4, a.brokerRegistration).on(ControllerListener),
+		handle(0, 1, a.brokerHeartbeat).on(ControllerListener),
+		handle(2, 3, a.alterPartition).on(ControllerListener),
+		handle(0, 0, a.allocateProducerIDs).on(ControllerListener),
+	}
+}
+
+// forwarded makes a handler that runs serve on the active controller, as the
+// same caller. Refuse shapes an error of the whole request.
+func forwarded[Req kmsg.Request, Resp kmsg.Response](
+	a *Admin, serve func(*Call, Req) (Resp, error), refuse func(Req, error) Resp,
+) func(*Call, Req) Resp {
+	return func(c *Call, req Req) Resp {
+		if peer.Forwarded(c.Context()) {
+			resp, err := serve(c, req)
+			if err != nil {
+				return refuse(req, err)
+			}
+			return resp
+		}
+		ctx := peer.WithCaller(c.Context(), c.Caller)
+		// Some clients send no timeout, and still expect the outcome.
+		if timed, ok := kmsg.Request(req).(kmsg.TimeoutRequest); ok && timed.Timeout() > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, protocol.Millis(timed.Timeout()))
+			defer cancel()
+		}
+		resp, err := a.Router.Controller(ctx, req)
+		if err != nil {
+			return refuse(req, err)
+		}
+		return resp.(Resp)
+	}
+}
+
+// decideScreened passes decide the items that screen has no error for, and
+// returns the outcome of every item. It asks even if none passed, since only the
+// active controller may refuse them.
+func decideScreened[Item any](items []Item, screen func(i int) error, decide func([]Item) ([]error, error)) ([]error, error) {
+	outcomes := make([]error, len(items))
+	var passed []Item
+	for i, item := range items {
+		if outcomes[i] = screen(i); outcomes[i] == nil {
+			passed = append(passed, item)
+		}
+	}
+	decided, err := decide(passed)
+	if err != nil {
+		return nil, err
+	}
+	for i := range outcomes {
+		if outcomes[i] == nil {
+			outcomes[i], decided = decided[0], decided[1:]
+		}
+	}
+	return outcomes, nil
+}
+
+// repeatCheck returns a check that refuses every item whose key another has.
+func repeatCheck[Item any, Key comparable](items []Item, key func(Item) Key) func(i int) error {
+	counts := make(map[Key]int, len(items))
+	for _, item := range items {
+		counts[key(item)]++
+	}
+	return func(i int) error {
+		if counts[key(items[i])] > 1 {
+			return protocol.Errorf(kerr.InvalidRequest, "the request names this resource more than once; name it once")
+		}
+		return nil
+	}
+}

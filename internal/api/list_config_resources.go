@@ -1,0 +1,50 @@
+package api
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/metadata"
+	"github.com/millrace-io/millrace/internal/protocol"
+)
+
+func (a *Admin) listConfigResources(c *Call, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
+	err := c.Require(auth.DescribeConfigs, auth.Cluster)
+	if err != nil || req.Version == 0 {
+		// Version 0 lists only client-metrics subscriptions, and there are none.
+		return &kmsg.ListConfigResourcesResponse{ErrorCode: protocol.Code(err)}
+	}
+	kinds := slices.Compact(slices.Sorted(slices.Values(req.ResourceTypes)))
+	if len(kinds) == 0 {
+		kinds = []int8{int8(metadata.TopicResource), int8(metadata.BrokerResource), int8(metadata.GroupResource)}
+	}
+	image := a.Image()
+	resp := kmsg.NewPtrListConfigResourcesResponse()
+	for _, kind := range kinds {
+		list := func(name string) {
+			resp.ConfigResources = append(resp.ConfigResources, kmsg.ListConfigResourcesResponseConfigResource{Name: name, Type: kind})
+		}
+		switch kmsg.ConfigResourceType(kind) {
+		case metadata.TopicResource:
+			for t := range image.Topics() {
+				list(t.Name)
+			}
+		case metadata.BrokerResource:
+			for _, b := range listedBrokers(image, c.Listener, false) {
+				list(strconv.Itoa(int(b.NodeID)))
+			}
+		case metadata.GroupResource:
+			for _, id := range image.ConfiguredGroups() {
+				list(id)
+			}
+		case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
+		default:
+			return &kmsg.ListConfigResourcesResponse{ErrorCode: kerr.UnsupportedVersion.Code}
+		}
+	}
+	return resp
+}
