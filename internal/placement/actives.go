@@ -66,7 +66,7 @@ type route struct {
 
 func newActiveFlow(m *model) *activeFlow {
 	f := &activeFlow{m: m}
-	f.arcs = make([]arc, 0, 2*(len(m.processes)*(len(m.pools)+2)+4*len(m.tasks)))
+	f.links = make([]link, 0, len(m.processes)*(len(m.pools)+2)+5*len(m.tasks))
 	sink := f.addNode(-len(m.tasks))
 	all, stateful := m.shares(false), m.shares(true)
 	for p := range m.processes {

@@ -3,6 +3,7 @@ package placement
 import (
 	"container/heap"
 	"math"
+	"slices"
 )
 
 // network is a minimum-cost flow problem with non-negative costs.
@@ -11,48 +12,75 @@ import (
 // flow can still be sent, send all that fits at that distance, and repeat.
 // Placement has a handful of distinct costs, so there are few rounds.
 type network struct {
-	arcs   []arc   // Arc i^1 is the reverse of arc i.
-	head   []int32 // By node, its latest arc.
+	links  []link
 	excess []int32 // By node, flow to send if positive, to receive if negative.
-	price  []int64 // By node; keeps the reduced cost of every open arc >= 0.
+
+	// The residual graph. Each node's arcs lie together: scanning them is the hot loop.
+	arcs  []arc
+	first []int32 // Node v has arcs[first[v]:first[v+1]].
+	price []int64 // By node; keeps the reduced cost of every open arc >= 0.
 
 	level, cursor []int32 // Scratch for one blocking flow.
 }
 
+// link is an arc as it was added.
+type link struct {
+	from, to, room int32
+	reverse        int32 // In arcs.
+	cost           int64
+}
+
 type arc struct {
-	to, next int32 // next is the previous arc from the same node.
-	room     int32
+	to, room int32
+	reverse  int32
+	free     bool // Its reduced cost is zero.
 	cost     int64
 }
 
-const noArc = -1
-
 func (n *network) addNode(excess int) int32 {
-	n.head = append(n.head, noArc)
 	n.excess = append(n.excess, int32(excess))
-	return int32(len(n.head) - 1)
+	return int32(len(n.excess) - 1)
 }
 
 // addArc adds an arc that must carry between b.low and b.high.
 func (n *network) addArc(from, to int32, b bounds, cost int64) int32 {
 	n.excess[from] -= int32(b.low)
 	n.excess[to] += int32(b.low)
-	id := int32(len(n.arcs))
-	n.arcs = append(n.arcs,
-		arc{to: to, next: n.head[from], room: int32(b.high - b.low), cost: cost},
-		arc{to: from, next: n.head[to], cost: -cost})
-	n.head[from], n.head[to] = id, id+1
-	return id
+	n.links = append(n.links, link{from: from, to: to, room: int32(b.high - b.low), cost: cost})
+	return int32(len(n.links) - 1)
 }
 
 // flow is what an arc carries above its lower bound.
-func (n *network) flow(id int32) int { return int(n.arcs[id^1].room) }
+func (n *network) flow(id int32) int { return int(n.arcs[n.links[id].reverse].room) }
+
+func (n *network) layOut() {
+	nodes := len(n.excess)
+	n.first = make([]int32, nodes+1)
+	for _, l := range n.links {
+		n.first[l.from+1]++
+		n.first[l.to+1]++
+	}
+	for v := range nodes {
+		n.first[v+1] += n.first[v]
+	}
+	n.arcs = make([]arc, 2*len(n.links))
+	n.price, n.level, n.cursor = make([]int64, nodes), make([]int32, nodes), slices.Clone(n.first)
+	for i := range n.links {
+		l := &n.links[i]
+		forward := n.cursor[l.from]
+		l.reverse = n.cursor[l.to]
+		n.cursor[l.from]++
+		n.cursor[l.to]++
+		n.arcs[forward] = arc{to: l.to, room: l.room, reverse: l.reverse, free: l.cost == 0, cost: l.cost}
+		n.arcs[l.reverse] = arc{to: l.from, reverse: forward, free: l.cost == 0, cost: -l.cost}
+	}
+}
+
+func (n *network) arcsOf(v int32) []arc { return n.arcs[n.first[v]:n.first[v+1]] }
 
 // solve sends all excess at the least cost. The problem must be feasible.
 func (n *network) solve() {
-	n.price = make([]int64, len(n.head))
-	n.level = make([]int32, len(n.head))
-	n.cursor = make([]int32, len(n.head))
+	n.layOut()
 	var senders, queue []int32
 	for {
 		senders = senders[:0]
@@ -69,14 +97,14 @@ func (n *network) solve() {
 			n.reprice(senders)
 			continue
 		}
-		copy(n.cursor, n.head)
+		copy(n.cursor, n.first)
 		for _, v := range senders {
 			n.excess[v] -= n.push(v, n.excess[v])
 		}
 	}
 }
 
-func (n *network) reducedCost(from int32, a *arc) int64 {
+func (n *network) reducedCost(from int32, a arc) int64 {
 	return a.cost + n.price[from] - n.price[a.to]
 }
 
@@ -90,8 +118,8 @@ func (n *network) layer(queue []int32) (_ []int32, open bool) {
 	for i := 0; i < len(queue); i++ {
 		v := queue[i]
 		open = open || n.excess[v] < 0
-		for id := n.head[v]; id != noArc; id = n.arcs[id].next {
-			if a := &n.arcs[id]; a.room > 0 && n.level[a.to] == 0 && n.reducedCost(v, a) == 0 {
+		for _, a := range n.arcsOf(v) {
+			if a.free && a.room > 0 && n.level[a.to] == 0 {
 				n.level[a.to] = n.level[v] + 1
 				queue = append(queue, a.to)
 			}
@@ -106,17 +134,16 @@ func (n *network) push(v, limit int32) (sent int32) {
 		sent = min(limit, -n.excess[v])
 		n.excess[v] += sent
 	}
-	for sent < limit && n.cursor[v] != noArc {
-		id := n.cursor[v]
-		a := &n.arcs[id]
-		if a.room > 0 && n.level[a.to] == n.level[v]+1 && n.reducedCost(v, a) == 0 {
+	for sent < limit && n.cursor[v] < n.first[v+1] {
+		a := &n.arcs[n.cursor[v]]
+		if a.free && a.room > 0 && n.level[a.to] == n.level[v]+1 {
 			arrived := n.push(a.to, min(limit-sent, a.room))
 			a.room -= arrived
-			n.arcs[id^1].room += arrived
+			n.arcs[a.reverse].room += arrived
 			sent += arrived
 		}
 		if sent < limit {
-			n.cursor[v] = a.next
+			n.cursor[v]++
 		}
 	}
 	return sent
@@ -124,7 +151,7 @@ func (n *network) push(v, limit int32) (sent int32) {
 
 // reprice makes the cheapest paths from the senders free, by Dijkstra's method.
 func (n *network) reprice(senders []int32) {
-	distance := make([]int64, len(n.head))
+	distance := make([]int64, len(n.excess))
 	for v := range distance {
 		distance[v] = math.MaxInt64
 	}
@@ -146,8 +173,7 @@ func (n *network) reprice(senders []int32) {
 		v := near[len(near)-1]
 		near = near[:len(near)-1]
 		reached = reached || n.excess[v] < 0
-		for id := n.head[v]; id != noArc; id = n.arcs[id].next {
-			a := &n.arcs[id]
+		for _, a := range n.arcsOf(v) {
 			if a.room == 0 {
 				continue
 			}
@@ -166,6 +192,12 @@ func (n *network) reprice(senders []int32) {
 	}
 	for v, d := range distance {
 		n.price[v] += min(d, current)
+	}
+	for v := range int32(len(n.excess)) {
+		arcs := n.arcsOf(v)
+		for i := range arcs {
+			arcs[i].free = n.reducedCost(v, arcs[i]) == 0
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package placement
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 )
 
@@ -14,10 +15,13 @@ import (
 type standbys struct {
 	*model
 	domains
-	hosts   [][]int // By task: the active's process, then those of its standbys.
-	held    [][]int // By process, the tasks that it has as standbys.
-	actives []int   // By process, its number of active tasks.
+	hosts   [][]int     // By task: the active's process, then those of its standbys.
+	held    [][]standby // By process.
+	known   [][]int     // By process, the tasks that it has state of.
+	actives []int       // By process, its number of active tasks.
 }
+
+type standby struct{ task, effort int }
 
 // placeStandbys returns the standby processes of each task.
 func (m *model) placeStandbys(homes []int) [][]int {
@@ -27,7 +31,8 @@ func (m *model) placeStandbys(homes []int) [][]int {
 	}
 	s := standbys{
 		model: m, domains: newDomains(m),
-		hosts: make([][]int, len(m.tasks)), held: make([][]int, len(m.processes)), actives: make([]int, len(m.processes)),
+		hosts: make([][]int, len(m.tasks)), held: make([][]standby, len(m.processes)),
+		known: make([][]int, len(m.processes)), actives: make([]int, len(m.processes)),
 	}
 	var stateful []int
 	for t, p := range homes {
@@ -38,6 +43,9 @@ func (m *model) placeStandbys(homes []int) [][]int {
 		}
 	}
 	for _, t := range stateful {
+		for p := range s.sites(t) {
+			s.known[p] = append(s.known[p], t)
+		}
 		s.keepCopies(t)
 	}
 	for _, t := range stateful {
@@ -64,17 +72,33 @@ func (m *model) placeStandbys(homes []int) [][]int {
 
 func (s *standbys) add(t, p int) {
 	s.hosts[t] = append(s.hosts[t], p)
-	s.held[p] = append(s.held[p], t)
+	s.held[p] = append(s.held[p], standby{t, s.effort(t, p)})
 }
 
 func (s *standbys) move(t, from, to int) {
 	s.hosts[t][slices.Index(s.hosts[t], from)] = to
-	i := slices.Index(s.held[from], t)
+	i := slices.IndexFunc(s.held[from], func(h standby) bool { return h.task == t })
 	s.held[from] = slices.Delete(s.held[from], i, i+1)
-	s.held[to] = append(s.held[to], t)
+	s.held[to] = append(s.held[to], standby{t, s.effort(t, to)})
 }
 
 func (s *standbys) free(t, p int) bool { return s.canHost(p, t) && !slices.Contains(s.hosts[t], p) }
+
+// sites yields the processes that have state of t.
+func (s *standbys) sites(t int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		if owner := s.tasks[t].owner; owner != nobody && !yield(s.processOf(owner)) {
+			return
+		}
+		for _, c := range s.tasks[t].copies {
+			if !yield(c.process) {
+				return
+			}
+		}
+	}
+}
+
+const fromScratch = 1 + int(cold)
 
 // effort ranks what it takes to have a standby of t on process p.
 func (s *standbys) effort(t, p int) int {
@@ -86,7 +110,7 @@ func (s *standbys) effort(t, p int) int {
 	case s.processOf(s.tasks[t].owner) == p:
 		return 1 + int(warm)
 	}
-	return 1 + int(cold)
+	return fromScratch
 }
 
 // compareLoad compares the nth standby of process p with the kth of process q.
@@ -107,17 +131,13 @@ func (s *standbys) compareRoom(p, q int) int {
 func (s *standbys) keepCopies(t int) {
 	for len(s.hosts[t]) <= s.Standbys {
 		best := nobody
-		consider := func(p int) {
-			if p != nobody && s.free(t, p) && (best == nobody || cmp.Or(
+		for p := range s.sites(t) {
+			if s.free(t, p) && (best == nobody || cmp.Or(
 				s.effort(t, p)-s.effort(t, best),
 				s.novelty(best, s.hosts[t], nobody)-s.novelty(p, s.hosts[t], nobody),
 				s.compareRoom(p, best)) < 0) {
 				best = p
 			}
-		}
-		consider(s.processOf(s.tasks[t].owner))
-		for _, c := range s.tasks[t].copies {
-			consider(c.process)
 		}
 		if best == nobody {
 			return
@@ -143,8 +163,7 @@ func (s *standbys) bestHost(t, except, least int) int {
 			best, bestNovelty = p, novelty
 		}
 	}
-	for _, c := range s.tasks[t].copies {
-		p := c.process
+	for p := range s.sites(t) {
 		if best != nobody && s.free(t, p) && s.effort(t, p) < s.effort(t, best) && s.novelty(p, s.hosts[t], except) == bestNovelty {
 			best = p
 		}
@@ -253,9 +272,9 @@ func (o *offer) suits(p int) bool {
 		return false
 	}
 	closed := true
-	for _, t := range o.held[o.from] {
-		if o.keepsSpread(t, p) {
-			if o.free(t, p) {
+	for _, h := range o.held[o.from] {
+		if o.keepsSpread(h.task, p) {
+			if o.free(h.task, p) {
 				return true
 			}
 			closed = false
@@ -267,10 +286,17 @@ func (o *offer) suits(p int) bool {
 
 // cheapest is the standby that wastes the least state by moving to p.
 func (o *offer) cheapest(p int) int {
-	best, bestEffort := nobody, 0
-	for _, t := range o.held[o.from] {
-		effort := o.effort(t, p) - o.effort(t, o.from)
-		if (best == nobody || effort < bestEffort) && o.free(t, p) && o.keepsSpread(t, p) {
+	best, bestEffort := nobody, fromScratch+1
+	for _, h := range o.held[o.from] {
+		if effort := fromScratch - h.effort; effort < bestEffort && o.free(h.task, p) && o.keepsSpread(h.task, p) {
+			best, bestEffort = h.task, effort
+		}
+	}
+	for _, t := range o.known[p] {
+		if !slices.Contains(o.hosts[t][1:], o.from) {
+			continue
+		}
+		if effort := o.effort(t, p) - o.effort(t, o.from); effort < bestEffort && o.free(t, p) && o.keepsSpread(t, p) {
 			best, bestEffort = t, effort
 		}
 	}
