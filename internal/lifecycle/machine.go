@@ -39,8 +39,8 @@ type machine struct {
 	failures  int
 	lastError error
 
-	enteredAt  time.Time // When the current state began.
-	answeredAt time.Time
+	enteredAt time.Time // When the current state began.
+	owedSince time.Time // When the first request after the last good answer was due.
 }
 
 type failedDirectory struct {
@@ -90,7 +90,7 @@ func (m *machine) requestShutdown(now time.Time) {
 	switch m.state {
 	case Running:
 		m.enter(now, PendingControlledShutdown)
-		m.answeredAt = now
+		m.owedSince = now
 		m.hurry(now)
 	case PendingControlledShutdown:
 	default:
@@ -121,7 +121,7 @@ func (m *machine) limits() []limit {
 		limits = append(limits,
 			limit{m.enteredAt.Add(maxPendingShutdown), "the controller did not release the broker in 5 minutes"},
 			// Without a quorum nobody can take the partitions, so waiting helps no one.
-			limit{m.answeredAt.Add(m.timing.requestTimeout()), "no controller answered"})
+			limit{m.owedSince.Add(m.timing.requestTimeout()), "no controller answered"})
 	}
 	if m.acknowledged < len(m.failed) {
 		limits = append(limits, limit{m.failed[m.acknowledged].at.Add(m.timing.DirectoryFailureTimeout),
@@ -191,10 +191,10 @@ func (m *machine) finish(now time.Time, resp kmsg.Response, err error, random fl
 		delay = m.backoff(random)
 		m.failures++
 	} else {
-		m.failures, m.answeredAt = 0, now
 		if m.urgent {
 			delay = 0
 		}
+		m.failures, m.owedSince = 0, now.Add(delay)
 	}
 	m.inFlight, m.urgent, m.lastError, m.sendAt = false, false, err, now.Add(delay)
 	return err
