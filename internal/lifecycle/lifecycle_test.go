@@ -33,7 +33,7 @@ func TestL2CloseWithoutStartTouchesNoChannel(t *testing.T) {
 		r.Start(r.self)
 		r.expect(ShuttingDown, -1)
 		if r.connects.Load() != 0 || r.closes.Load() != 0 || r.Err() != nil {
-			t.Fatalf("%d connects, %d closes, error %v", r.connects.Load(), r.closes.Load(), r.Err())
+			r.t.Fatalf("%d connects, %d closes, error %v", r.connects.Load(), r.closes.Load(), r.Err())
 		}
 	})
 }
@@ -55,12 +55,12 @@ func TestL4RegistrationSetsTheEpochBeforeAnyHeartbeat(t *testing.T) {
 		r.Ready()
 		second := r.after(0)
 		if second.registration().IncarnationID != r.self.Incarnation {
-			t.Fatal("the retry is of another incarnation")
+			r.t.Fatal("the retry is of another incarnation")
 		}
 		second.accept()
 		r.expect(Starting, testEpoch)
 		if beat := r.after(0).heartbeat(); beat.BrokerEpoch != testEpoch || beat.BrokerID != 7 {
-			t.Fatalf("heartbeat %+v", beat)
+			r.t.Fatalf("heartbeat %+v", beat)
 		}
 	})
 }
@@ -100,9 +100,9 @@ func TestL6TheInitialTimeoutBoundsOnlyRegistration(t *testing.T) {
 		}()
 		began := time.Now()
 		r.Start(r.self)
-		err := r.AwaitCaughtUp(t.Context())
+		err := r.AwaitCaughtUp(r.t.Context())
 		if !errors.Is(err, kerr.DuplicateBrokerRegistration) || !strings.Contains(err.Error(), "node.id 7") || time.Since(began) != time.Minute {
-			t.Fatalf("after %s: %v", time.Since(began), err)
+			r.t.Fatalf("after %s: %v", time.Since(began), err)
 		}
 		r.expect(ShuttingDown, -1)
 	})
@@ -132,7 +132,7 @@ func TestL7OneStepPerAnswer(t *testing.T) {
 			"RUNNING to PENDING_CONTROLLED_SHUTDOWN", "PENDING_CONTROLLED_SHUTDOWN to SHUTTING_DOWN",
 		} {
 			if strings.Count(r.log.String(), "Transitioning from "+step) != 1 {
-				t.Errorf("the log should say %s once:\n%s", step, &r.log)
+				r.t.Errorf("the log should say %s once:\n%s", step, &r.log)
 			}
 		}
 	})
@@ -144,7 +144,7 @@ func TestL8ShutdownRequests(t *testing.T) {
 		r.Shutdown()
 		c := r.after(0)
 		if !c.heartbeat().WantShutdown {
-			t.Fatal("the heartbeat does not ask to shut down")
+			r.t.Fatal("the heartbeat does not ask to shut down")
 		}
 		c.answer(unfenced)
 		r.Shutdown()
@@ -162,7 +162,7 @@ func TestL8ShutdownRequests(t *testing.T) {
 			}
 			before := r.State()
 			if r.Shutdown(); before != state || r.State() != ShuttingDown {
-				t.Fatalf("a request in %s led to %s", before, r.State())
+				r.t.Fatalf("a request in %s led to %s", before, r.State())
 			}
 		})
 	}
@@ -173,14 +173,14 @@ func TestL9ShuttingDownReleasesWaitersAndIgnoresLateAnswers(t *testing.T) {
 		r.Start(r.self)
 		late := r.next()
 		errs := make(chan error, 2)
-		go func() { errs <- r.AwaitCaughtUp(t.Context()) }()
-		go func() { errs <- r.AwaitUnfenced(t.Context()) }()
+		go func() { errs <- r.AwaitCaughtUp(r.t.Context()) }()
+		go func() { errs <- r.AwaitUnfenced(r.t.Context()) }()
 		synctest.Wait()
 		r.Shutdown()
 		<-r.Done()
 		for range 2 {
 			if err := <-errs; !errors.Is(err, ErrShutDown) {
-				t.Fatalf("a waiter got %v", err)
+				r.t.Fatalf("a waiter got %v", err)
 			}
 		}
 		late.accept()
@@ -195,7 +195,7 @@ func TestL10ListenersAndFeaturesAreCopied(t *testing.T) {
 		r.self.Listeners[0].Host, r.self.Features[0].MaxSupportedVersion = "elsewhere", 9
 		r.next().refuse(kerr.NotController)
 		if req := r.next().registration(); req.Listeners[0].Host != "here" || req.Features[0].MaxSupportedVersion != 1 {
-			t.Fatalf("registration %+v", req)
+			r.t.Fatalf("registration %+v", req)
 		}
 	})
 }
@@ -211,7 +211,7 @@ func TestL11RetryDelaysVaryWithinTwoPercent(t *testing.T) {
 			retry.answer(unfenced)
 		}
 		if len(delays) < 100 {
-			t.Fatalf("200 retries had only %d different delays", len(delays))
+			r.t.Fatalf("200 retries had only %d different delays", len(delays))
 		}
 	})
 }
@@ -245,11 +245,11 @@ func TestL13RunningNeverWaitsForAnInterval(t *testing.T) {
 		r.Ready()
 		second := r.next()
 		second.answer(unfenced)
-		if err := r.AwaitUnfenced(t.Context()); err != nil || time.Since(began) != 0 {
-			t.Fatalf("after %s: %v", time.Since(began), err)
+		if err := r.AwaitUnfenced(r.t.Context()); err != nil || time.Since(began) != 0 {
+			r.t.Fatalf("after %s: %v", time.Since(began), err)
 		}
 		if !first.heartbeat().WantFence || second.heartbeat().WantFence {
-			t.Fatal("WantFence must hold until the broker is ready, and no longer")
+			r.t.Fatal("WantFence must hold until the broker is ready, and no longer")
 		}
 	})
 }
@@ -265,7 +265,7 @@ func TestL14CallersOnManyGoroutines(t *testing.T) {
 				r.Ready()
 				r.Shutdown()
 				if r.State() != PendingControlledShutdown || r.Epoch() != testEpoch {
-					t.Errorf("state %s, epoch %d", r.State(), r.Epoch())
+					r.t.Errorf("state %s, epoch %d", r.State(), r.Epoch())
 				}
 			})
 		}
@@ -273,7 +273,7 @@ func TestL14CallersOnManyGoroutines(t *testing.T) {
 		r.after(0).answer(unfenced)
 		last := r.after(0)
 		if beat := last.heartbeat(); !beat.WantShutdown || len(beat.OfflineLogDirs) != 1 {
-			t.Fatalf("heartbeat %+v", beat)
+			r.t.Fatalf("heartbeat %+v", beat)
 		}
 		last.answer(released)
 		for range 20 {
@@ -288,12 +288,12 @@ func TestL15ClockOffsetAndChannelComeFromOutside(t *testing.T) {
 		r.run()
 		r.offset.Store(1234)
 		if got := r.after(testTiming.HeartbeatInterval).heartbeat().CurrentMetadataOffset; got != 1234 {
-			t.Fatalf("reported offset %d", got)
+			r.t.Fatalf("reported offset %d", got)
 		}
 		r.Close()
 		r.Close()
 		if r.connects.Load() != 1 || r.closes.Load() != 1 {
-			t.Fatalf("%d connects and %d closes", r.connects.Load(), r.closes.Load())
+			r.t.Fatalf("%d connects and %d closes", r.connects.Load(), r.closes.Load())
 		}
 	})
 }
@@ -314,7 +314,7 @@ func TestL16TimingsHaveValuesAndAnUnsetRackIsNull(t *testing.T) {
 			r.self.Rack = rack
 			r.Start(r.self)
 			if got := r.next().registration().Rack; (got == nil) != (rack == "") || got != nil && *got != rack {
-				t.Fatalf("rack %q travels as %v", rack, got)
+				r.t.Fatalf("rack %q travels as %v", rack, got)
 			}
 		})
 	}
@@ -353,7 +353,7 @@ func TestL18FailedDirectories(t *testing.T) {
 		for range 100 {
 			c := r.next()
 			if got := c.heartbeat().OfflineLogDirs; !slices.Equal(got, failed) {
-				t.Fatalf("the heartbeat lists %v, want %v", got, failed)
+				r.t.Fatalf("the heartbeat lists %v, want %v", got, failed)
 			}
 			c.answer(unfenced)
 		}
@@ -365,7 +365,7 @@ func TestL18FailedDirectories(t *testing.T) {
 		r.expect(Running, testEpoch)
 		time.Sleep(1)
 		if r.expect(ShuttingDown, testEpoch); !strings.Contains(r.Err().Error(), "log.dir.failure.timeout.ms") {
-			t.Fatal(r.Err())
+			r.t.Fatal(r.Err())
 		}
 	})
 }
@@ -377,7 +377,7 @@ func TestL19AFencedBrokerKeepsRunningAndNeverRegistersAgain(t *testing.T) {
 		for range 20 {
 			c := r.next()
 			if beat, ok := c.req.(*kmsg.BrokerHeartbeatRequest); !ok || beat.WantFence {
-				t.Fatalf("sent %+v", c.req)
+				r.t.Fatalf("sent %+v", c.req)
 			}
 			c.refuse(kerr.StaleBrokerEpoch)
 			r.expect(Running, testEpoch)
@@ -392,7 +392,7 @@ func TestControlledShutdownIsBounded(t *testing.T) {
 			began := time.Now()
 			r.Shutdown()
 			if <-r.Done(); time.Since(began) != testTiming.SessionTimeout/2 || r.Err() == nil {
-				t.Fatalf("after %s: %v", time.Since(began), r.Err())
+				r.t.Fatalf("after %s: %v", time.Since(began), r.Err())
 			}
 		})
 	})
@@ -408,7 +408,7 @@ func TestControlledShutdownIsBounded(t *testing.T) {
 				}
 			}
 			if time.Since(began) != 5*time.Minute || r.Err() == nil {
-				t.Fatalf("after %s: %v", time.Since(began), r.Err())
+				r.t.Fatalf("after %s: %v", time.Since(began), r.Err())
 			}
 		})
 	})
@@ -422,7 +422,7 @@ func TestControlledShutdownIsBounded(t *testing.T) {
 			r.next().answer(unfenced)
 			r.after(8 * time.Second).answer(released)
 			if r.expect(ShuttingDown, testEpoch); r.Err() != nil {
-				t.Fatal(r.Err())
+				r.t.Fatal(r.Err())
 			}
 		})
 	})

@@ -27,10 +27,10 @@ type machine struct {
 	epoch  int64 // -1 until registered.
 	cause  error // Why it shut down other than in order.
 
-	ready       bool
-	toldNotYet  bool
-	failed      []failedDirectory
-	reported    int // How many of failed the request in flight lists.
+	ready        bool
+	toldNotYet   bool
+	failed       []failedDirectory
+	reported     int // How many of failed the request in flight lists.
 	acknowledged int // How many of failed the controller has.
 
 	inFlight  bool

@@ -9,10 +9,6 @@ import (
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
-// predecessorTag is the tagged field of BrokerRegistration that names the
-// process which used the data directory last.
-const predecessorTag = 10000
-
 func (r Registration) request() *kmsg.BrokerRegistrationRequest {
 	req := kmsg.NewPtrBrokerRegistrationRequest()
 	req.BrokerID, req.ClusterID, req.IncarnationID = r.BrokerID, r.ClusterID.String(), r.Incarnation
@@ -23,7 +19,7 @@ func (r Registration) request() *kmsg.BrokerRegistrationRequest {
 		req.Rack = &r.Rack
 	}
 	if !r.Previous.Incarnation.IsZero() {
-		req.UnknownTags.Set(predecessorTag, r.Previous.Incarnation[:])
+		req.UnknownTags.Set(protocol.PredecessorTag, r.Previous.Incarnation[:])
 	}
 	return req
 }
