@@ -57,7 +57,7 @@ func NewMem() *Mem { return &Mem{root: newDir(), capacity: defaultCapacity} }
 
 // Inject has fault consulted before every call, which fails with any error
 // that it returns; nil ends that. A failed write lands by half, and a failed
-// sync never makes the earlier writes durable. No lock is held meanwhile, so
+// sync loses the writes since the last. No lock is held meanwhile, so
 // fault may block, or call Crash.
 func (m *Mem) Inject(fault func(op Op, name string) error) {
 	m.mu.Lock()

@@ -74,7 +74,11 @@ func (f *memFile) Sync() error {
 		}
 		n.edits = nil
 		return nil
-	}, func() { n.edits = nil }) // Linux marks the pages clean although they were not written.
+	}, func() {
+		f.disk.edit(n, edit{truncate: true})
+		f.disk.edit(n, edit{data: n.durableData})
+		n.edits = nil
+	})
 }
 
 func (f *memFile) Close() error {

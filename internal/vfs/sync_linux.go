@@ -16,6 +16,9 @@ func syncData(file *os.File) error {
 		case err == nil:
 			return nil
 		case !errors.Is(err, unix.EINTR):
+			// Pages that failed to reach the disk stay cached, and clean. Dropping them
+			// keeps the next process from taking them for stored.
+			_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED)
 			return &fs.PathError{Op: "sync", Path: file.Name(), Err: err}
 		}
 	}
