@@ -1,16 +1,47 @@
 package node
 
-import "github.com/millrace-io/millrace/internal/api"
+import (
+	"context"
 
-type admin struct{}
+	"github.com/millrace-io/millrace/internal/api"
+	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/controller"
+)
 
-func (n *Node) startAdmin() error { return nil }
+type admin struct {
+	topics *controller.Creator
+}
+
+// startAdmin gives every node a controller. It acts only while the node leads
+// the quorum.
+func (n *Node) startAdmin() error {
+	q := n.control.quorum
+	c := controller.New(q, controller.Options{
+		Static:         n.cfg.Values,
+		SessionTimeout: config.BrokerSessionTimeout.Get(n.cfg.Values),
+		Voters:         len(n.cfg.Voters),
+		ClusterID:      q.ClusterID,
+		Logger:         n.log,
+	})
+	q.SetLeader(c)
+	n.onStop(func(context.Context) error {
+		c.Close()
+		return nil
+	})
+	n.admin.topics = controller.NewCreator(n.control.peers, q.Image)
+	n.api.Add(&api.Admin{
+		NodeID: n.cfg.ID, Static: n.cfg.Values, Image: q.Image, Logger: n.log,
+		Controller: c, Router: n.control.peers, Topics: n.admin.topics,
+	})
+	return nil
+}
 
 func (n *Node) startDiscovery() error {
+	q := n.control.quorum
 	n.api.Add(&api.Discovery{
 		NodeID:    n.cfg.ID,
-		ClusterID: func() string { return n.dir.ClusterID.String() },
-		Features:  func() api.Features { return api.Features{Epoch: -1} },
+		ClusterID: func() string { return q.ClusterID().String() },
+		Features:  func() api.Features { return api.FeaturesOf(q.Image()) },
 	})
 	return nil
 }
