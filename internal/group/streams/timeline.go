@@ -1,0 +1,93 @@
+package streams
+
+import (
+	"slices"
+	"time"
+
+	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/placement"
+)
+
+// The timeline is for people, so it is short, and only in memory.
+const (
+	keptRebalances = 50
+	keptCauses     = 10
+	keptMoves      = 50
+)
+
+// Rebalance is the work that one change, or a burst of them, caused.
+type Rebalance struct {
+	// Epoch is the group epoch of its last cause.
+	Epoch   int32
+	Started time.Time
+	// Ended is zero while it lasts. Superseded is set if the next one began first.
+	Ended      time.Time
+	Superseded bool
+	// Causes and Moves are the first few of CauseCount and MoveCount.
+	Causes     []string
+	CauseCount int
+	Moves      []Move
+	MoveCount  int
+}
+
+// Move is an active task's change of owner.
+type Move struct {
+	At       time.Time
+	Task     string
+	From, To string // Member ids. From is empty if the task had no owner.
+	Reason   string
+}
+
+type timeline struct {
+	rebalances []Rebalance // The oldest first.
+}
+
+// ongoing returns the rebalance that has not ended, or nil.
+func (t *timeline) ongoing() *Rebalance {
+	if n := len(t.rebalances); n > 0 && t.rebalances[n-1].Ended.IsZero() {
+		return &t.rebalances[n-1]
+	}
+	return nil
+}
+
+// noteCauses adds to the ongoing rebalance for as long as it has moved nothing
+// or has only just begun, so that the threads of an instance make one entry.
+func (g *Group) noteCauses(op *membership.Op, causes []string) {
+	const burst = time.Second
+	r := g.ongoing()
+	if r != nil && r.MoveCount > 0 && op.Now.Sub(r.Started) > burst {
+		r.Ended, r.Superseded = op.Now, true
+	}
+	if g.ongoing() == nil {
+		if len(g.rebalances) == keptRebalances {
+			g.rebalances = slices.Delete(g.rebalances, 0, 1)
+		}
+		g.rebalances = append(g.rebalances, Rebalance{Started: op.Now})
+		r = g.ongoing()
+	}
+	r.Epoch = g.Epoch
+	r.CauseCount += len(causes)
+	r.Causes = append(r.Causes, causes[:min(len(causes), keptCauses-len(r.Causes))]...)
+	op.Logger().Debug("rebalancing", "epoch", g.Epoch, "causes", causes)
+}
+
+func (g *Group) noteMoves(op *membership.Op, moves []placement.Move) {
+	if len(moves) == 0 {
+		return
+	}
+	if g.ongoing() == nil {
+		g.noteCauses(op, []string{"a new coordinator took over the rebalance"})
+	}
+	r := g.ongoing()
+	r.MoveCount += len(moves)
+	for _, move := range moves[:min(len(moves), keptMoves-len(r.Moves))] {
+		r.Moves = append(r.Moves, Move{At: op.Now, Task: move.Task.String(), From: move.From, To: move.To, Reason: move.Reason.String()})
+	}
+}
+
+// noteSettled ends the ongoing rebalance if every task is where it belongs.
+func (g *Group) noteSettled(op *membership.Op) {
+	if r := g.ongoing(); r != nil && !g.moving && (g.Empty() || g.state() == StateStable) {
+		r.Ended = op.Now
+	}
+}
