@@ -11,6 +11,7 @@ import (
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/group/streams"
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
@@ -23,6 +24,8 @@ type Config struct {
 	// Settings are the node's static ones.
 	Settings *config.Values
 	Logger   *slog.Logger
+	// Streams does the I/O of streams groups.
+	Streams streams.Cluster
 }
 
 // Service serves the groups whose partitions of the offsets topic this node

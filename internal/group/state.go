@@ -14,13 +14,15 @@ import (
 	"github.com/millrace-io/millrace/internal/group/classic"
 	"github.com/millrace-io/millrace/internal/group/consumer"
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/group/streams"
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
 // protocols makes a group of each kind that does not exist yet.
-var protocols = map[membership.Kind]func() membership.Group{
-	membership.Classic:  func() membership.Group { return classic.New() },
-	membership.Consumer: func() membership.Group { return consumer.New() },
+var protocols = map[membership.Kind]func(*Config) membership.Group{
+	membership.Classic:  func(*Config) membership.Group { return classic.New() },
+	membership.Consumer: func(*Config) membership.Group { return consumer.New() },
+	membership.Streams:  func(c *Config) membership.Group { return streams.New(c.Streams) },
 }
 
 // state is the groups of one partition.
@@ -97,7 +99,7 @@ func (st *state) Apply(raw coordinator.Record, producerID int64) error {
 		if j := st.joining; j != nil && j.id == id && j.kind == kind {
 			e.kind, e.members = kind, j.members
 		} else {
-			e.kind, e.members = kind, protocols[kind]()
+			e.kind, e.members = kind, protocols[kind](st.config)
 		}
 	}
 	if err := e.members.Apply(r); err != nil {
@@ -187,6 +189,6 @@ func join[G membership.Group](st *state, op *membership.Op, kind membership.Kind
 		}
 		op.BeforeWrite = func() { e.members.Delete(op) }
 	}
-	st.joining = &entry{id: op.GroupID, kind: kind, members: protocols[kind]()}
+	st.joining = &entry{id: op.GroupID, kind: kind, members: protocols[kind](st.config)}
 	return st.joining.members.(G), nil
 }
