@@ -80,7 +80,7 @@ func (w *Builder) Build() Batch {
 	b := w.header()
 	b.setInt32(atCount, int32(w.count))
 	b.setInt32(atLastOffsetDelta, int32(w.count-1))
-	return pack(b, w.Codec, &w.packed)
+	return pack(b, w.Codec, 0, &w.packed)
 }
 
 // Reset forgets the records and the producer, and keeps the memory and Codec.
@@ -88,10 +88,10 @@ func (w *Builder) Reset() { w.plain, w.count = w.plain[:0], 0 }
 
 // pack seals a batch of uncompressed records, first compressing it into spare
 // if there is a codec.
-func pack(plain Batch, codec Codec, spare *Batch) Batch {
+func pack(plain Batch, codec Codec, level int, spare *Batch) Batch {
 	b := plain
 	if codec != None {
-		b = deflate(codec, append((*spare)[:0], plain[:HeaderSize]...), plain[HeaderSize:])
+		b = deflate(codec, level, append((*spare)[:0], plain[:HeaderSize]...), plain[HeaderSize:])
 		*spare = b
 	}
 	b.setCodec(codec)

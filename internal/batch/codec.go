@@ -2,6 +2,7 @@ package batch
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -46,40 +47,73 @@ type streamWriter interface {
 	Reset(io.Writer)
 }
 
+// A pool for each level, since a writer is made for one.
 var (
-	gzipWriters = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
-	lz4Writers  = sync.Pool{New: func() any {
-		w := lz4.NewWriter(nil)
-		must(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false))) // As Java writes it.
-		return w
-	}}
-	zstdWriters = sync.Pool{New: func() any {
-		w, err := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
-		must(err)
-		return w
-	}}
+	gzipWriters [gzip.BestCompression + 1]sync.Pool
+	lz4Writers  [lz4Levels + 1]sync.Pool
+	zstdWriters [zstd.SpeedBestCompression + 1]sync.Pool
 )
 
-// deflate appends the compressed form of plain to dst.
-func deflate(codec Codec, dst, plain []byte) []byte {
+const (
+	lz4Levels = 9 // Above the fast one.
+	// Kafka's default level for lz4 means the fast algorithm.
+	kafkaLZ4Default = 9
+)
+
+// deflate appends the compressed form of plain to dst. A level that the codec
+// lacks gives the nearest that it has.
+func deflate(codec Codec, level int, dst, plain []byte) []byte {
 	switch codec {
 	case Gzip:
-		return deflateStream(&gzipWriters, dst, plain)
+		level = min(max(level, 0), gzip.BestCompression)
+		return deflateStream(&gzipWriters[level], dst, plain, func() streamWriter {
+			w, err := gzip.NewWriterLevel(nil, cmp.Or(level, gzip.DefaultCompression))
+			must(err)
+			return w
+		})
 	case Snappy:
 		return appendSnappy(dst, plain)
 	case LZ4:
-		return deflateStream(&lz4Writers, dst, plain)
+		if level == kafkaLZ4Default {
+			level = 0
+		}
+		level = min(max(level, 0), lz4Levels)
+		return deflateStream(&lz4Writers[level], dst, plain, func() streamWriter { return newLZ4Writer(level) })
 	case Zstd:
-		w := zstdWriters.Get().(*zstd.Encoder)
-		defer zstdWriters.Put(w)
-		return w.EncodeAll(plain, dst)
+		return deflateZstd(zstd.EncoderLevelFromZstd(cmp.Or(level, 3)), dst, plain)
 	default:
 		panic(fmt.Sprintf("cannot compress with %v", codec))
 	}
 }
 
-func deflateStream(pool *sync.Pool, dst, plain []byte) []byte {
-	w := pool.Get().(streamWriter)
+// newLZ4Writer makes frames as Java does.
+func newLZ4Writer(level int) *lz4.Writer {
+	effort := lz4.Fast
+	if level > 0 {
+		effort = lz4.Level1 << (level - 1)
+	}
+	w := lz4.NewWriter(nil)
+	must(w.Apply(lz4.BlockSizeOption(lz4.Block64Kb), lz4.ChecksumOption(false), lz4.CompressionLevelOption(effort)))
+	return w
+}
+
+func deflateZstd(level zstd.EncoderLevel, dst, plain []byte) []byte {
+	w, ok := zstdWriters[level].Get().(*zstd.Encoder)
+	if !ok {
+		var err error
+		w, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(level),
+			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
+		must(err)
+	}
+	defer zstdWriters[level].Put(w)
+	return w.EncodeAll(plain, dst)
+}
+
+func deflateStream(pool *sync.Pool, dst, plain []byte, create func() streamWriter) []byte {
+	w, ok := pool.Get().(streamWriter)
+	if !ok {
+		w = create()
+	}
 	defer pool.Put(w)
 	out := bytes.NewBuffer(dst)
 	w.Reset(out)

@@ -71,7 +71,7 @@ func (f *Filter) Apply(b Batch, horizon int64, judge func(Record) Verdict) (Batc
 	out.setInt64(atMaxTimestamp, largest)
 	out.setInt32(atCount, int32(len(f.kept)))
 	f.plain = out
-	return pack(out, b.Codec(), &f.packed), nil
+	return pack(out, b.Codec(), 0, &f.packed), nil
 }
 
 // Empty returns b with no records.
@@ -80,5 +80,5 @@ func (f *Filter) Empty(b Batch) Batch {
 	f.plain.setAttributes(b.attributes() &^ flagDeleteHorizon)
 	f.plain.setInt64(atBaseTimestamp, NoTimestamp)
 	f.plain.setInt32(atCount, 0)
-	return pack(f.plain, None, nil)
+	return pack(f.plain, None, 0, nil)
 }

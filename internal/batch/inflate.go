@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math"
 	"slices"
 	"sync"
 
@@ -15,11 +16,12 @@ import (
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
-// MaxDecompressedBytes limits the records of one batch. It is above the largest
-// request, so whatever could be sent uncompressed can be sent compressed.
-const MaxDecompressedBytes = 128 << 20
-
 const (
+	// maxStoredBytes limits the records of a stored batch, which has already met
+	// its topic's lower limit.
+	maxStoredBytes = math.MaxInt32 - 1
+	// maxZstdWindow is the most history that zstd's highest level asks for.
+	maxZstdWindow = 128 << 20
 	// windowSize is how much of a compressed batch validation holds at once.
 	windowSize = 128 << 10
 	// maxPooledBytes keeps one huge batch from pinning its memory in the pool.
@@ -32,6 +34,7 @@ type inflater struct {
 	codec  Codec
 	reader io.Reader
 	total  int
+	limit  int
 	buffer []byte
 
 	source bytes.Reader
@@ -43,9 +46,9 @@ type inflater struct {
 
 var inflaters = sync.Pool{New: func() any { return &inflater{buffer: make([]byte, windowSize)} }}
 
-func inflate(codec Codec, packed []byte) (*inflater, error) {
+func inflate(codec Codec, packed []byte, limit int) (*inflater, error) {
 	z := inflaters.Get().(*inflater)
-	z.codec, z.total = codec, 0
+	z.codec, z.total, z.limit = codec, 0, limit
 	z.source.Reset(packed)
 	if err := z.start(packed); err != nil {
 		return nil, z.broken(err)
@@ -63,7 +66,7 @@ func (z *inflater) start(packed []byte) (err error) {
 		return z.gzip.Reset(&z.source)
 	case Snappy:
 		z.reader = &z.snappy
-		z.snappy.reset(packed)
+		z.snappy.reset(packed, z.limit)
 		return nil
 	case LZ4:
 		// The library reads more kinds of frame than a Java consumer can.
@@ -81,8 +84,7 @@ func (z *inflater) start(packed []byte) (err error) {
 	case Zstd:
 		if z.zstd == nil {
 			// With a concurrency of one the decoder starts no goroutine.
-			z.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
-				zstd.WithDecoderMaxWindow(MaxDecompressedBytes), zstd.WithDecoderMaxMemory(MaxDecompressedBytes))
+			z.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
 			must(err)
 		}
 		z.reader = z.zstd
@@ -103,15 +105,22 @@ func (z *inflater) fill(p []byte) (n int, err error) {
 		n += more
 		if err == io.EOF {
 			z.reader = nil
+		} else if errors.Is(err, errBlockTooLarge) {
+			return 0, z.tooLarge()
 		} else if err != nil {
 			return 0, z.broken(err)
 		}
 	}
-	if z.total += n; z.total > MaxDecompressedBytes {
-		return 0, protocol.Errorf(kerr.MessageTooLarge,
-			"the batch decompresses to more than %d bytes; send smaller batches", MaxDecompressedBytes)
+	if n > z.limit-z.total {
+		return 0, z.tooLarge()
 	}
+	z.total += n
 	return n, nil
+}
+
+func (z *inflater) tooLarge() error {
+	return protocol.Errorf(kerr.MessageTooLarge,
+		"the batch decompresses to more than %d bytes; send smaller batches or raise max.decompressed.message.bytes", z.limit)
 }
 
 func (z *inflater) readAll() ([]byte, error) {
@@ -120,7 +129,7 @@ func (z *inflater) readAll() ([]byte, error) {
 		if size += n; err != nil || size < len(z.buffer) {
 			return z.buffer[:size], err
 		}
-		grow := min(size, MaxDecompressedBytes+1-size)
+		grow := min(size, z.limit+1-size)
 		z.buffer = slices.Grow(z.buffer, grow)[:size+grow]
 	}
 }
@@ -130,6 +139,6 @@ func (z *inflater) release() {
 		return
 	}
 	z.source.Reset(nil)
-	z.snappy.reset(nil)
+	z.snappy.reset(nil, 0)
 	inflaters.Put(z)
 }

@@ -42,7 +42,7 @@ func (r Record) Headers() iter.Seq[RecordHeader] {
 func (b Batch) Each(visit func(Record) error) error {
 	payload := []byte(b[HeaderSize:])
 	if b.Codec() != None && b.Count() > 0 {
-		z, err := inflate(b.Codec(), payload)
+		z, err := inflate(b.Codec(), payload, maxStoredBytes)
 		if err != nil {
 			return err
 		}

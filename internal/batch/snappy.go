@@ -21,7 +21,10 @@ const (
 // maxSnappyRatio is above the format's best case, 64 bytes from 3.
 const maxSnappyRatio = 22
 
-var errSnappyBlock = errors.New("a block's length is impossible")
+var (
+	errSnappyBlock   = errors.New("a block's length is impossible")
+	errBlockTooLarge = errors.New("a block is above the limit")
+)
 
 func appendSnappy(dst, plain []byte) []byte {
 	dst = append(dst, xerialHeader...)
@@ -37,12 +40,13 @@ func appendSnappy(dst, plain []byte) []byte {
 type snappyReader struct {
 	source []byte
 	framed bool
+	limit  int
 	block  []byte
 	unread []byte
 }
 
-func (s *snappyReader) reset(source []byte) {
-	s.source, s.unread = source, nil
+func (s *snappyReader) reset(source []byte, limit int) {
+	s.source, s.limit, s.unread = source, limit, nil
 	s.framed = len(source) >= len(xerialHeader) && bytes.HasPrefix(source, []byte(xerialHeader[:xerialMagicSize]))
 	if s.framed {
 		s.source = source[len(xerialHeader):]
@@ -83,9 +87,11 @@ func (s *snappyReader) nextBlock() (packed []byte, size int, err error) {
 	}
 	// The stated size is allocated before a byte is decoded, so it must be one
 	// that the block could really have.
-	size, err = snappy.DecodedLen(packed)
-	if err == nil && size > min(MaxDecompressedBytes, maxSnappyRatio*len(packed)) {
+	switch size, err = snappy.DecodedLen(packed); {
+	case size/maxSnappyRatio > len(packed):
 		err = errSnappyBlock
+	case size > s.limit:
+		err = errBlockTooLarge
 	}
 	return packed, size, err
 }

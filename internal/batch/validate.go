@@ -14,19 +14,21 @@ const NoLimit = math.MaxInt64
 
 // Rules are a topic's demands on what clients send it.
 type Rules struct {
-	MaxBytes      int   // max.message.bytes
-	RequireKeys   bool  // The topic is compacted.
-	LogAppendTime bool  // message.timestamp.type
-	MaxBeforeMs   int64 // message.timestamp.before.max.ms
-	MaxAfterMs    int64 // message.timestamp.after.max.ms
-	Recompress    bool  // compression.type is not "producer", but Codec.
-	Codec         Codec
-	RefuseZstd    bool // The request's version is older than zstd.
+	MaxBytes             int   // max.message.bytes
+	MaxDecompressedBytes int   // max.decompressed.message.bytes
+	RequireKeys          bool  // The topic is compacted.
+	LogAppendTime        bool  // message.timestamp.type
+	MaxBeforeMs          int64 // message.timestamp.before.max.ms
+	MaxAfterMs           int64 // message.timestamp.after.max.ms
+	Recompress           bool  // compression.type is not "producer", but Codec.
+	Codec                Codec
+	Level                int  // Of Codec, as Kafka numbers them; 0 for its default.
+	RefuseZstd           bool // The request's version is older than zstd.
 }
 
-// DefaultRules returns Kafka's defaults.
+// DefaultRules returns a topic's defaults.
 func DefaultRules() Rules {
-	return Rules{MaxBytes: 1<<20 + atLeaderEpoch, MaxBeforeMs: NoLimit, MaxAfterMs: 3_600_000}
+	return Rules{MaxBytes: 1<<20 + atLeaderEpoch, MaxDecompressedBytes: 256 << 20, MaxBeforeMs: NoLimit, MaxAfterMs: 3_600_000}
 }
 
 // RecordErrors is the cause of a refusal that blames particular records.
@@ -79,7 +81,7 @@ func Validate(data []byte, rules Rules, now int64) (Batch, error) {
 	if codec == b.Codec() && !found.misnumbered {
 		return b, nil
 	}
-	if b, err = rebuild(b, codec); err != nil {
+	if b, err = rebuild(b, codec, rules.Level); err != nil {
 		return nil, err
 	}
 	return b, checkSize(b, rules)
@@ -171,7 +173,7 @@ type findings struct {
 func checkRecords(b Batch, rules Rules, now int64) (findings, error) {
 	s := stream{window: b[HeaderSize:]}
 	if b.Codec() != None {
-		z, err := inflate(b.Codec(), s.window)
+		z, err := inflate(b.Codec(), s.window, rules.MaxDecompressedBytes)
 		if err != nil {
 			return findings{}, err
 		}
@@ -224,7 +226,7 @@ func (r Rules) timestampBounds(now int64) (earliest, latest int64) {
 }
 
 // rebuild copies a valid batch, with consecutive offsets and the given codec.
-func rebuild(b Batch, codec Codec) (Batch, error) {
+func rebuild(b Batch, codec Codec, level int) (Batch, error) {
 	plain := append(make(Batch, 0, len(b)), b[:HeaderSize]...)
 	base, index := b.int64(atBaseTimestamp), int64(0)
 	err := b.Each(func(r Record) error {
@@ -235,5 +237,5 @@ func rebuild(b Batch, codec Codec) (Batch, error) {
 	if err != nil {
 		return nil, err
 	}
-	return pack(plain, codec, new(Batch)), nil
+	return pack(plain, codec, level, new(Batch)), nil
 }
