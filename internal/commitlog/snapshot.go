@@ -52,7 +52,7 @@ func (l *Log) restoreProducers(segments []segmentInfo) (producers, error) {
 		}
 	}
 	for _, s := range segments {
-		if s.End > from {
+		if s.Size > 0 && s.End > from {
 			if err := l.replay(&ps, &s, from); err != nil {
 				return ps, err
 			}
