@@ -50,8 +50,8 @@ type Program struct {
 }
 
 // Java compiles sources against jars, unless an earlier run has. A source is a
-// file or a directory, named from the repository's root. With none, the program
-// is the jars alone.
+// file or a directory, named from the repository's root. A directory with a
+// META-INF is put on the class path too. With no source, the program is the jars alone.
 func Java(t T, jars Jars, sources ...string) *Program {
 	t.Helper()
 	p := &Program{t: t, classPath: filepath.Join(jars.dir(t), "*"), Flags: slices.Clone(quickStart)}
@@ -61,8 +61,8 @@ func Java(t T, jars Jars, sources ...string) *Program {
 	var files []string
 	inputs := []string{p.classPath}
 	for _, source := range sources {
-		check(t, filepath.WalkDir(Path(t, source), func(path string, _ fs.DirEntry, err error) error {
-			if err == nil && strings.HasSuffix(path, ".java") {
+		check(t, filepath.WalkDir(Path(t, source), func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && !entry.IsDir() && strings.HasSuffix(path, ".java") {
 				files, inputs = append(files, path), append(inputs, readFile(t, path))
 			}
 			return err
@@ -72,6 +72,11 @@ func Java(t T, jars Jars, sources ...string) *Program {
 		args := []string{"-J-XX:TieredStopAtLevel=1", "--release", "17", "-encoding", "UTF-8", "-proc:none", "-cp", p.classPath, "-d", dir}
 		Output(t, exec.Command(Require(t, "javac", installJDK), append(args, files...)...))
 	})
+	for _, source := range sources {
+		if exists(Path(t, source+"/META-INF")) {
+			p.classPath += string(os.PathListSeparator) + Path(t, source)
+		}
+	}
 	p.classPath += string(os.PathListSeparator) + classes
 	return p
 }
