@@ -70,11 +70,11 @@ func readProtocols(v *Values, controllers []string) (map[string]SecurityProtocol
 	}
 	for _, item := range protocolMap.Get(v) {
 		name, text, _ := strings.Cut(strings.ToUpper(item), ":")
-		i := slices.Index(securityProtocols, strings.TrimSpace(text))
-		if i < 0 {
-			return nil, fmt.Errorf("listener.security.protocol.map has %q; write NAME:PROTOCOL with one of %s", item, strings.Join(securityProtocols, ", "))
+		security, err := ParseSecurityProtocol(text)
+		if err != nil {
+			return nil, fmt.Errorf("listener.security.protocol.map has %q where NAME:PROTOCOL belongs: %w", item, err)
 		}
-		protocols[strings.TrimSpace(name)] = SecurityProtocol(i)
+		protocols[strings.TrimSpace(name)] = security
 	}
 	return protocols, nil
 }

@@ -181,19 +181,6 @@ func (n *Node) readInterBroker(v *Values) error {
 	return fmt.Errorf("the inter-broker listener %q is not a client listener in listeners; add it there or change inter.broker.listener.name", name)
 }
 
-// readSecurity stops a node that would be less protected than its operator asked.
-func (n *Node) readSecurity(v *Values) error {
-	for _, l := range n.Listeners {
-		if l.Protocol != Plaintext {
-			return fmt.Errorf("listener %s uses %s, and this build serves only PLAINTEXT; remove the listener", l.Name, l.Protocol)
-		}
-	}
-	if name, _ := v.Lookup("authorizer.class.name"); name != "" {
-		return errors.New("authorizer.class.name is set, and this build enforces no ACLs; remove the setting to run without them")
-	}
-	return nil
-}
-
 // Listener returns the listener of that name.
 func (n *Node) Listener(name string) (Listener, bool) {
 	i := slices.IndexFunc(n.Listeners, func(l Listener) bool { return l.Name == name })

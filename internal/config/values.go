@@ -37,13 +37,6 @@ func (v *Values) With(source Source, set map[string]string) *Values {
 	return &Values{source, set, v}
 }
 
-// Lookup returns the text of a broker setting by name, if it is set. It serves
-// names that the table cannot list, such as those of one listener.
-func (v *Values) Lookup(name string) (string, bool) {
-	text, source := v.find(Broker, name)
-	return text, source != Default
-}
-
 func scopeOf(source Source) Scope {
 	switch source {
 	case TopicOverride:

@@ -1,0 +1,178 @@
+package auth
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/protocol"
+)
+
+const plainMechanism = "PLAIN"
+
+// Exchange takes a client's next SASL token and returns the reply. The principal
+// is empty until the login has succeeded.
+type Exchange func(token []byte) (reply []byte, principal Principal, err error)
+
+// Listener is how one listener protects its connections and learns who calls.
+type Listener struct {
+	TLS          *tls.Config // Nil for none.
+	Mechanisms   []string    // Empty if clients do not log in.
+	Lifetime     time.Duration
+	FailureDelay time.Duration
+
+	mapping   []mappingRule
+	passwords map[string]string // The users of PLAIN.
+	// firstUsers are those that the settings name for SCRAM. They let nodes, and
+	// an operator, in before any credential is stored.
+	firstUsers map[Account]*Credential
+	stored     func(Account) *Credential
+	decoyKey   []byte
+}
+
+// NewListener reads a listener's settings. Stored returns the cluster's
+// credential for an account, or nil.
+func NewListener(l config.Listener, all *config.Values, stored func(Account) *Credential) (*Listener, error) {
+	s := &Listener{stored: stored, firstUsers: map[Account]*Credential{}, passwords: map[string]string{}}
+	if err := s.configure(l, all); err != nil {
+		return nil, fmt.Errorf("listener %s: %w", l.Name, err)
+	}
+	return s, nil
+}
+
+func (s *Listener) configure(l config.Listener, all *config.Values) (err error) {
+	v := all.ForListener(l.Name, "")
+	if l.Protocol.HasTLS() {
+		clientAuth := config.SSLClientAuth.Get(v)
+		if l.Protocol.HasSASL() {
+			// As in Kafka, a SASL listener asks for certificates only if told by name.
+			clientAuth = config.SSLClientAuth.Get(all.With(config.Static, map[string]string{config.SSLClientAuth.Name(): "none"}).ForListener(l.Name, ""))
+		}
+		if s.TLS, err = serverTLS(v, clientAuth); err != nil {
+			return err
+		}
+		if s.mapping, err = parseMappingRules(config.PrincipalMappingRules.Get(v)); err != nil {
+			return err
+		}
+	}
+	if !l.Protocol.HasSASL() {
+		return nil
+	}
+	s.Mechanisms, s.FailureDelay, s.decoyKey = config.SASLEnabledMechanisms.Get(v), config.FailedLoginDelay.Get(v), []byte(rand.Text())
+	for _, mechanism := range s.Mechanisms {
+		v := all.ForListener(l.Name, mechanism)
+		if lifetime := config.MaxReauth.Get(v); lifetime > 0 && (s.Lifetime == 0 || lifetime < s.Lifetime) {
+			s.Lifetime = lifetime
+		}
+		if err := s.readUsers(mechanism, v); err != nil {
+			return err
+		}
+		if mechanism == plainMechanism && len(s.passwords) == 0 {
+			return fmt.Errorf(`PLAIN has no users; add user_NAME="PASSWORD" to listener.name.%s.plain.sasl.jaas.config`, strings.ToLower(l.Name))
+		}
+	}
+	return nil
+}
+
+func (s *Listener) readUsers(mechanism string, v *config.Values) error {
+	options, err := loginOptions(v)
+	if err != nil {
+		return err
+	}
+	if mechanism == plainMechanism {
+		for key, password := range options {
+			if user, ok := strings.CutPrefix(key, "user_"); ok {
+				s.passwords[user] = password
+			}
+		}
+	} else if options["username"] != "" && options["password"] != "" {
+		account := Account{options["username"], scramByName[mechanism]}
+		s.firstUsers[account], err = credentialOf(account, options["password"])
+	}
+	return err
+}
+
+// loginOptions returns the options of sasl.jaas.config, if it is set.
+func loginOptions(v *config.Values) (map[string]string, error) {
+	if config.SASLJAASConfig.Get(v) == "" {
+		return nil, nil
+	}
+	module, options, err := parseJAAS(config.SASLJAASConfig.Get(v))
+	if err == nil && !strings.HasSuffix(module, ".PlainLoginModule") && !strings.HasSuffix(module, ".ScramLoginModule") {
+		err = fmt.Errorf("sasl.jaas.config names the login module %q, which Millrace cannot run; use Kafka's PlainLoginModule or ScramLoginModule", module)
+	}
+	return options, err
+}
+
+// Principal returns who a connection is before any login. It is empty, and so
+// matches no ACL but a wildcard, if no mapping rule fits the certificate.
+func (s *Listener) Principal(certificate *x509.Certificate) Principal {
+	if certificate == nil {
+		return Anonymous
+	}
+	return mapSubject(s.mapping, subjectOf(certificate))
+}
+
+// Begin starts a login by one of the listener's mechanisms.
+func (s *Listener) Begin(mechanism string) Exchange {
+	if mechanism != plainMechanism {
+		return scramExchange(scramByName[mechanism], s.credential)
+	}
+	return func(token []byte) ([]byte, Principal, error) {
+		fields := strings.SplitN(string(token), "\x00", 4)
+		if len(fields) != 3 {
+			return nil, "", protocol.Errorf(kerr.SaslAuthenticationFailed, "the PLAIN token does not have three fields; check the client's sasl.mechanism")
+		}
+		actingAs, user, password := fields[0], fields[1], fields[2]
+		if !s.acceptsPlain(user, password) || actingAs != "" && actingAs != user {
+			return nil, "", loginFailed(user)
+		}
+		return nil, User(user), nil
+	}
+}
+
+// CheckPassword logs a user in by any of the listener's mechanisms, for callers
+// that do not speak SASL.
+func (s *Listener) CheckPassword(user, password string) (Principal, bool) {
+	for _, mechanism := range s.Mechanisms {
+		if m, isSCRAM := scramByName[mechanism]; isSCRAM && s.credential(Account{user, m}).accepts(password) ||
+			!isSCRAM && s.acceptsPlain(user, password) {
+			return User(user), true
+		}
+	}
+	return "", false
+}
+
+func (s *Listener) acceptsPlain(user, password string) bool {
+	want, known := s.passwords[user]
+	// Digests are of one length, so the time taken says nothing of the password's.
+	a, b := sha256.Sum256([]byte(want)), sha256.Sum256([]byte(password))
+	return subtle.ConstantTimeCompare(a[:], b[:]) == 1 && known && password != ""
+}
+
+func (s *Listener) credential(account Account) *Credential {
+	if c := s.stored(account); c != nil {
+		return c
+	}
+	if c := s.firstUsers[account]; c != nil {
+		return c
+	}
+	m := account.Mechanism
+	secret := m.mac(s.decoyKey, "key "+account.User)
+	return &Credential{account, minIterations, m.mac(s.decoyKey, "salt "+account.User)[:26], secret, secret}
+}
+
+func loginFailed(user string) error {
+	return protocol.Errorf(kerr.SaslAuthenticationFailed, "the login of %.100q failed; check the user name and password", user)
+}
+
+// User returns a user's principal.
+func User(name string) Principal { return Principal("User:" + name) }
