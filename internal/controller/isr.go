@@ -94,6 +94,10 @@ func (e *edit) propose(sender int32, asked proposal) (*metadata.Partition, error
 		}
 	}
 	after := e.set(asked.Partition, p, ordinary)
+	if after == before {
+		// A leader restates its ISR to fence an earlier proposal that timed out.
+		after = e.store(asked.Partition, *before)
+	}
 	if after.Leader != sender {
 		return nil, kerr.NewLeaderElected
 	}

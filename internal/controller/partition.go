@@ -97,13 +97,13 @@ func (e *edit) set(index int32, p metadata.Partition, how election) *metadata.Pa
 	if p.Leader != before.Leader || len(without(before.Replicas, p.Replicas...)) > 0 {
 		p.LeaderEpoch++
 	}
+	if before.Equal(&p) {
+		return before
+	}
 	return e.store(index, p)
 }
 
 func (e *edit) store(index int32, p metadata.Partition) *metadata.Partition {
-	if before := e.get(index); before.Equal(&p) {
-		return before
-	}
 	p.PartitionEpoch++
 	e.changed[index] = &p
 	e.records = append(e.records, metadata.Record{Partition: &metadata.PartitionRecord{TopicID: e.topic.ID, Index: index, State: &p}})
@@ -167,7 +167,7 @@ func (e *edit) elect(index int32, p *metadata.Partition, how election) {
 		// A sole replica has nothing to disagree with, so it is spared the round
 		// trip that ends recovery.
 		p.ISR, p.ELR, p.Recovering = []int32{p.Leader}, nil, len(p.Replicas) > 1
-		if p.Recovering {
+		if p.Recovering || len(p.LastKnownELR) == 0 {
 			e.m.report(slog.LevelWarn, "Elected a leader that may lack committed records",
 				slog.String("topic", e.topic.Name), slog.Int("partition", int(index)), brokerAttr(p.Leader))
 		}
