@@ -1,0 +1,194 @@
+package replica
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/millrace-io/millrace/internal/metadata"
+	"github.com/millrace-io/millrace/internal/protocol"
+)
+
+// Watch calls fn with each new term of a topic's partitions that this broker
+// leads, the current ones included, and with nil when it stops leading one. The
+// calls come in order, from Apply, and must not block.
+func (m *Manager) Watch(topic string, fn func(partition int32, l *Leader)) {
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	m.watchers[topic] = append(m.watchers[topic], fn)
+	if t := m.byName[topic]; t != nil {
+		for _, p := range t.partitions {
+			if p != nil && p.leader.Load() != nil {
+				fn(p.index, p.leader.Load())
+			}
+		}
+	}
+}
+
+// Apply takes up the roles that an image gives this broker. Delta is its
+// difference from the image before.
+func (m *Manager) Apply(image *metadata.Image, delta *metadata.Delta) {
+	m.applying.Lock()
+	defer m.applying.Unlock()
+	if m.ctx.Err() != nil {
+		return
+	}
+	old, next := m.cluster.Load(), &cluster{Image: image, brokerEpoch: -1}
+	if self := image.Broker(m.opts.NodeID); self != nil && self.Incarnation == m.opts.Incarnation {
+		next.brokerEpoch = self.Epoch
+	}
+	m.cluster.Store(next)
+
+	switch {
+	case !next.registered():
+		// Superseded or unregistered. The logs stay, for whoever owns them now.
+		for _, p := range m.partitions() {
+			m.assign(p, nil)
+		}
+		return
+	case !old.registered():
+		delta = m.catchUp(image)
+	}
+
+	if delta.BrokerSettings {
+		settings := newBrokerSettings(image.BrokerSettings(m.opts.Settings, m.opts.NodeID))
+		close(m.settings.Swap(settings).replaced)
+		m.sendThrottle.forgive()
+		m.fetchThrottle.forgive()
+		for _, t := range m.byID {
+			m.configure(t, image.TopicByID(t.id))
+		}
+	}
+	for _, change := range delta.Topics {
+		if change.New == nil {
+			m.dropTopic(change.Old.ID)
+		} else {
+			m.applyTopic(change)
+		}
+	}
+	if len(delta.Brokers) > 0 {
+		// A leader may be waiting for a follower that is no longer eligible.
+		for _, p := range m.partitions() {
+			p.review()
+		}
+	}
+	// Metadata has caught up, so what it has not claimed was deleted or moved.
+	for id := range m.stored {
+		m.discard(&Partition{m: m, topic: &topic{id: id.TopicID}, index: id.Partition, stored: true})
+	}
+	m.stored = nil
+	// A follower that was ahead of this broker's metadata may be waiting for it.
+	m.sessions.wakeFollowers()
+}
+
+// catchUp returns a delta that covers everything.
+func (m *Manager) catchUp(image *metadata.Image) *metadata.Delta {
+	for id := range m.byID {
+		if image.TopicByID(id) == nil {
+			m.dropTopic(id)
+		}
+	}
+	delta := metadata.Diff(metadata.Empty(), image)
+	delta.BrokerSettings = true
+	return delta
+}
+
+func (m *Manager) applyTopic(change metadata.TopicDelta) {
+	state := change.New
+	t := m.byID[state.ID]
+	if t == nil {
+		t, change.Settings = &topic{id: state.ID, name: state.Name}, true
+	}
+	if change.Settings {
+		m.configure(t, state)
+	}
+
+	partitions := slices.Grow(slices.Clone(t.partitions), len(state.Partitions)-len(t.partitions))[:len(state.Partitions)]
+	var assigned, departed []*Partition
+	for _, index := range change.Partitions {
+		p := partitions[index]
+		switch held := slices.Contains(state.Partitions[index].Replicas, m.opts.NodeID); {
+		case held:
+			if p == nil {
+				p = m.newPartition(t, index)
+				partitions[index] = p
+			}
+			assigned = append(assigned, p)
+		case p != nil:
+			partitions[index], departed = nil, append(departed, p)
+		}
+	}
+	m.mu.Lock()
+	t.partitions, m.byID[t.id], m.byName[t.name] = partitions, t, t
+	m.mu.Unlock()
+	for _, p := range assigned {
+		m.assign(p, state.Partitions[p.index])
+	}
+	for _, p := range departed {
+		m.drop(p, m.notLeader(p.name()))
+	}
+}
+
+func (m *Manager) newPartition(t *topic, index int32) *Partition {
+	p := &Partition{m: m, topic: t, index: index, epoch: -1, flush: flushState{gate: unknown}}
+	p.stored, p.predecessor = m.stored[p.id()], m.trash.find(p.id())
+	delete(m.stored, p.id())
+	return p
+}
+
+func (m *Manager) configure(t *topic, state *metadata.Topic) {
+	if state == nil {
+		return
+	}
+	t.settings.Store(&lazySettings{values: state.Settings(m.settings.Load().values)})
+	for _, p := range t.partitions {
+		if p != nil {
+			p.reconfigure()
+		}
+	}
+}
+
+func (m *Manager) dropTopic(id protocol.UUID) {
+	t := m.byID[id]
+	if t == nil {
+		return
+	}
+	m.mu.Lock()
+	delete(m.byID, id)
+	delete(m.byName, t.name)
+	m.mu.Unlock()
+	gone := protocol.Errorf(kerr.UnknownTopicOrPartition, "topic %q was deleted", t.name)
+	for _, p := range t.partitions {
+		if p != nil {
+			m.drop(p, gone)
+		}
+	}
+}
+
+func (m *Manager) drop(p *Partition, reason error) {
+	m.assign(p, nil)
+	p.retire(reason)
+	m.discard(p)
+}
+
+// assign gives a partition its role, which is none if state is nil.
+func (m *Manager) assign(p *Partition, state *metadata.Partition) {
+	var source *fetcher
+	if state != nil && state.Leader != m.opts.NodeID && state.Leader != metadata.NoLeader {
+		source = m.fetcherFor(state.Leader, p)
+	}
+	led, followed := p.leader.Load(), p.source
+	newEpoch := p.assume(state, source)
+
+	if followed != nil && followed != source {
+		m.unfollow(followed, p)
+	}
+	if source != nil && (followed != source || newEpoch) {
+		source.follow(p, followed != source)
+	}
+	if l := p.leader.Load(); l != led {
+		for _, fn := range m.watchers[p.topic.name] {
+			fn(p.index, l)
+		}
+	}
+}

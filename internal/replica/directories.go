@@ -1,0 +1,158 @@
+package replica
+
+import (
+	"encoding/hex"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/millrace-io/millrace/internal/commitlog"
+	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/vfs"
+)
+
+// logName is the name of a partition's directory. It holds the topic's id, so a
+// recreated topic cannot inherit old records.
+func logName(id protocol.PartitionID) string {
+	return hex.EncodeToString(id.TopicID[:]) + "-" + strconv.Itoa(int(id.Partition))
+}
+
+func (p *Partition) dir() string { return filepath.Join(p.m.opts.Dir, logName(p.id())) }
+
+// listLogs returns the partitions that have a directory. It finishes deletions
+// that were cut short, and ignores all else.
+func listLogs(fs vfs.FS, dir string) (map[protocol.PartitionID]bool, error) {
+	names, err := fs.List(dir)
+	if err != nil {
+		return nil, err
+	}
+	logs := make(map[protocol.PartitionID]bool, len(names))
+	for _, name := range names {
+		name, removed := strings.CutSuffix(name, commitlog.RemovedSuffix)
+		topicID, index, _ := strings.Cut(name, "-")
+		raw, badID := hex.DecodeString(topicID)
+		partition, badIndex := strconv.ParseUint(index, 10, 31)
+		if badID != nil || badIndex != nil || len(raw) != len(protocol.UUID{}) {
+			continue
+		}
+		switch id := (protocol.PartitionID{TopicID: protocol.UUID(raw), Partition: int32(partition)}); {
+		case logName(id) != name:
+		case removed:
+			// It only takes up space, and the next start tries again.
+			_ = fs.RemoveAll(filepath.Join(dir, name+commitlog.RemovedSuffix))
+		default:
+			logs[id] = true
+		}
+	}
+	return logs, nil
+}
+
+// Dir returns the directory that holds the logs.
+func (m *Manager) Dir() string { return m.opts.Dir }
+
+// Space returns the size of that directory's volume, and what is free.
+func (m *Manager) Space() (vfs.Space, error) { return m.opts.FS.Space(m.opts.Dir) }
+
+// Size is the space that a partition's records take.
+type Size struct {
+	protocol.TopicPartition
+	Bytes int64
+}
+
+// Sizes returns the size of each partition that is wanted and readable.
+func (m *Manager) Sizes(wanted func(protocol.TopicPartition) bool) []Size {
+	var sizes []Size
+	for _, p := range m.partitions() {
+		if !wanted(p.name()) {
+			continue
+		}
+		if log, err := p.writtenLog(); log != nil {
+			sizes = append(sizes, Size{p.name(), log.Size()})
+		} else if err == nil {
+			sizes = append(sizes, Size{p.name(), 0})
+		}
+	}
+	return sizes
+}
+
+// trash holds retired partitions until their files are deleted, which can take
+// too long for metadata to wait.
+type trash struct {
+	mu       sync.Mutex
+	items    map[protocol.PartitionID]*Partition
+	emptying bool
+}
+
+func (t *trash) find(id protocol.PartitionID) *Partition {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.items[id]
+}
+
+func (m *Manager) discard(p *Partition) {
+	t := &m.trash
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.items == nil {
+		t.items = map[protocol.PartitionID]*Partition{}
+	}
+	t.items[p.id()] = p
+	if !t.emptying {
+		t.emptying = true
+		m.tasks.Go(m.emptyTrash)
+	}
+}
+
+func (m *Manager) emptyTrash() {
+	t := &m.trash
+	var failed map[*Partition]bool
+	for {
+		var round []*Partition
+		t.mu.Lock()
+		for _, p := range t.items {
+			if !failed[p] {
+				round = append(round, p)
+			}
+		}
+		t.emptying = len(round) > 0
+		t.mu.Unlock()
+		if len(round) == 0 {
+			return
+		}
+		for _, p := range round {
+			if err := p.erase(); err != nil {
+				m.opts.Logger.Warn("A removed partition's files could not be deleted; the next start tries again", "dir", p.dir(), "error", err)
+				if failed == nil {
+					failed = map[*Partition]bool{}
+				}
+				failed[p] = true
+				continue
+			}
+			t.mu.Lock()
+			if t.items[p.id()] == p {
+				delete(t.items, p.id())
+			}
+			t.mu.Unlock()
+		}
+	}
+}
+
+// erase deletes a retired partition's files, once. A successor with the same
+// directory calls it too, before it opens its own log.
+func (p *Partition) erase() error {
+	p.erasing.Lock()
+	defer p.erasing.Unlock()
+	var err error
+	switch {
+	case p.erased:
+	case p.log != nil:
+		err = p.log.Remove()
+	case p.predecessor != nil:
+		err = p.predecessor.erase()
+	case p.stored:
+		err = commitlog.RemoveDir(p.m.opts.FS, p.dir())
+	}
+	p.erased = err == nil
+	return err
+}

@@ -1,0 +1,214 @@
+package replica
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/millrace-io/millrace/internal/protocol"
+)
+
+// unknown stands for an offset that has not been learned.
+const unknown protocol.Offset = -1
+
+// eligibility reports whether a broker, in the incarnation that has the given
+// epoch, may be in sync: registered, unfenced and not shutting down.
+type eligibility interface {
+	eligible(broker int32, epoch int64) bool
+}
+
+// progress is what a leader knows of one follower.
+type progress struct {
+	id          int32
+	brokerEpoch int64
+	start, end  protocol.Offset
+	levelAt     time.Time // When it last had all that the leader had.
+	fetchedAt   time.Time
+	target      protocol.Offset // The leader's end at fetchedAt.
+}
+
+func (f *progress) caughtUp(now time.Time, leaderEnd protocol.Offset, maxLag time.Duration) bool {
+	return f.end == leaderEnd || (!f.levelAt.IsZero() && now.Sub(f.levelAt) <= maxLag)
+}
+
+// member is a broker in a proposal, with the epoch that its fetches carried.
+type member struct {
+	id    int32
+	epoch int64
+}
+
+// proposal asks the controller for another in-sync set. It is immutable.
+type proposal struct {
+	leaderEpoch    protocol.LeaderEpoch
+	partitionEpoch int32
+	members        []member
+}
+
+// replicaSet is a leader's view of its followers, and decides what is committed
+// and who should be in sync. It has no I/O, clock or lock.
+//
+// The in-sync set changes only when metadata says so. A proposal is tied to a
+// partition epoch, so any newer metadata settles it one way or the other.
+type replicaSet struct {
+	self           int32
+	leaderEpoch    protocol.LeaderEpoch
+	partitionEpoch int32
+	isr            []int32
+	followers      []progress
+
+	pending *proposal
+	joining []int32 // Those that the controller may have admitted already.
+}
+
+// update takes in the partition's metadata. A new leader epoch forgets all
+// progress, since followers may be about to truncate.
+func (s *replicaSet) update(now time.Time, leaderEpoch protocol.LeaderEpoch, partitionEpoch int32, replicas, isr []int32) {
+	if s.isr != nil && partitionEpoch <= s.partitionEpoch && leaderEpoch == s.leaderEpoch {
+		return
+	}
+	var followers []progress
+	for _, id := range replicas {
+		if id == s.self {
+			continue
+		}
+		f := progress{id: id, brokerEpoch: -1, start: unknown, end: unknown, target: unknown}
+		if known := s.follower(id); known != nil && leaderEpoch == s.leaderEpoch {
+			f = *known
+		} else if slices.Contains(isr, id) {
+			f.levelAt = now // It has a full period to show up.
+		}
+		followers = append(followers, f)
+	}
+	s.leaderEpoch, s.partitionEpoch, s.isr, s.followers = leaderEpoch, partitionEpoch, isr, followers
+	s.pending, s.joining = nil, nil
+}
+
+func (s *replicaSet) follower(id int32) *progress {
+	for i := range s.followers {
+		if s.followers[i].id == id {
+			return &s.followers[i]
+		}
+	}
+	return nil
+}
+
+func (s *replicaSet) inSync(id int32) bool { return slices.Contains(s.isr, id) }
+
+// underMin reports whether too few replicas are in sync to commit anything.
+func (s *replicaSet) underMin(minISR int) bool { return len(s.isr) < min(minISR, len(s.followers)+1) }
+
+// fetched records a fetch that agrees with the leader's log.
+func (f *progress) fetched(now time.Time, brokerEpoch int64, start, end, leaderEnd protocol.Offset) {
+	switch {
+	case brokerEpoch == f.brokerEpoch && end < f.end:
+		return // From a connection that the follower has given up.
+	case brokerEpoch != f.brokerEpoch && f.end != unknown:
+		f.levelAt, f.target = time.Time{}, unknown // A restart may have cost it data.
+	}
+	switch {
+	case end >= leaderEnd:
+		f.levelAt = now
+	case f.target != unknown && end >= f.target && f.fetchedAt.After(f.levelAt):
+		f.levelAt = f.fetchedAt
+	}
+	f.brokerEpoch, f.start, f.end, f.fetchedAt, f.target = brokerEpoch, start, end, now, leaderEnd
+}
+
+// appending notes that the leader is about to move on from end. Fetches skip
+// idle partitions, so this is the only sign that a follower was level until now.
+func (s *replicaSet) appending(now time.Time, end protocol.Offset) {
+	for i := range s.followers {
+		if f := &s.followers[i]; f.end == end && s.inSync(f.id) {
+			f.levelAt = now
+		}
+	}
+}
+
+// committed returns how far the high watermark may go, given that the leader
+// holds all below localEnd. It is unknown if it must stand still.
+func (s *replicaSet) committed(now time.Time, localEnd protocol.Offset, minISR int, maxLag time.Duration, brokers eligibility) protocol.Offset {
+	if s.underMin(minISR) {
+		return unknown
+	}
+	lowest := localEnd
+	for i := range s.followers {
+		f := &s.followers[i]
+		// One that is about to join is waited for too, or on a busy partition it
+		// would never reach the high watermark.
+		if f.end < lowest && (s.inSync(f.id) || slices.Contains(s.joining, f.id) ||
+			(f.caughtUp(now, localEnd, maxLag) && brokers.eligible(f.id, f.brokerEpoch))) {
+			lowest = f.end
+		}
+	}
+	return lowest
+}
+
+// expand proposes to admit a follower that holds all below floor, which is the
+// later of the high watermark and the start of the leader's epoch.
+func (s *replicaSet) expand(f *progress, floor protocol.Offset, brokers eligibility) *proposal {
+	if s.pending != nil || s.inSync(f.id) || f.end < floor || !brokers.eligible(f.id, f.brokerEpoch) {
+		return nil
+	}
+	s.joining = []int32{f.id}
+	return s.propose(append(slices.Clone(s.isr), f.id))
+}
+
+// shrink proposes to drop the followers that have fallen behind.
+func (s *replicaSet) shrink(now time.Time, leaderEnd protocol.Offset, maxLag time.Duration) *proposal {
+	lagging := func(id int32) bool {
+		f := s.follower(id)
+		return f != nil && !f.caughtUp(now, leaderEnd, maxLag)
+	}
+	if s.pending != nil || !slices.ContainsFunc(s.isr, lagging) {
+		return nil
+	}
+	return s.propose(slices.DeleteFunc(slices.Clone(s.isr), lagging))
+}
+
+func (s *replicaSet) propose(isr []int32) *proposal {
+	s.pending = &proposal{leaderEpoch: s.leaderEpoch, partitionEpoch: s.partitionEpoch}
+	for _, id := range isr {
+		m := member{id: id, epoch: -1}
+		if f := s.follower(id); f != nil {
+			m.epoch = f.brokerEpoch
+		}
+		s.pending.members = append(s.pending.members, m)
+	}
+	return s.pending
+}
+
+// answer is the controller's word on a proposal.
+type answer struct {
+	code           int16
+	partitionEpoch int32
+	// inDoubt says that an earlier copy of the proposal went unanswered, and may
+	// still reach the controller.
+	inDoubt bool
+}
+
+// answered takes in an answer, and returns a proposal to send next, if any.
+func (s *replicaSet) answered(p *proposal, a answer) *proposal {
+	if p != s.pending {
+		return nil
+	}
+	switch a.code {
+	case 0:
+		if a.partitionEpoch == p.partitionEpoch { // Nothing changed, so no metadata will come.
+			s.pending, s.joining = nil, nil
+		}
+	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
+		if a.inDoubt && s.joining != nil {
+			// The stray copy could yet admit the follower. Restating the present
+			// set moves the partition epoch past it.
+			return s.propose(s.isr)
+		}
+		s.pending, s.joining = nil, nil
+	case kerr.UnknownTopicID.Code, kerr.UnknownTopicOrPartition.Code, kerr.FencedLeaderEpoch.Code,
+		kerr.InvalidRequest.Code, kerr.InvalidUpdateVersion.Code, kerr.NewLeaderElected.Code:
+		// The controller knows something newer, and the metadata will bring it.
+	default:
+		return p
+	}
+	return nil
+}

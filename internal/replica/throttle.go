@@ -1,0 +1,39 @@
+package replica
+
+import (
+	"sync"
+	"time"
+)
+
+// throttleBurst is how much unused allowance a throttle keeps.
+const throttleBurst = time.Second
+
+// throttle holds replicas that are catching up to a rate in bytes a second. A
+// transfer goes whole and is paid for afterwards.
+type throttle struct {
+	mu     sync.Mutex
+	paidAt time.Time // When what was moved so far has been paid for.
+}
+
+// delay returns how long until the next transfer may start.
+func (t *throttle) delay(now time.Time) time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return max(t.paidAt.Sub(now), 0)
+}
+
+func (t *throttle) charge(now time.Time, bytes int, rate int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if earliest := now.Add(-throttleBurst); t.paidAt.Before(earliest) {
+		t.paidAt = earliest
+	}
+	t.paidAt = t.paidAt.Add(time.Duration(int64(bytes) * int64(time.Second) / max(rate, 1)))
+}
+
+// forgive drops the debt, so that a new rate applies at once.
+func (t *throttle) forgive() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.paidAt = time.Time{}
+}
