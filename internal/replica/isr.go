@@ -74,7 +74,9 @@ func (s *replicaSet) update(now time.Time, leaderEpoch protocol.LeaderEpoch, par
 		}
 		f := progress{id: id, brokerEpoch: -1, start: unknown, end: unknown, target: unknown}
 		if known := s.follower(id); known != nil && leaderEpoch == s.leaderEpoch {
-			f = *known
+			if f = *known; s.inSync(id) && !slices.Contains(isr, id) {
+				f.levelAt = time.Time{} // Nobody waits for it until it is level again.
+			}
 		} else if slices.Contains(isr, id) {
 			f.levelAt = now // It has a full period to show up.
 		}
