@@ -190,11 +190,13 @@ func (w *world) elect(leader int32, isr ...int32) {
 	w.change(func(p *metadata.Partition) { p.Leader, p.ISR, p.LeaderEpoch = leader, isr, p.LeaderEpoch+1 })
 }
 
-// isolate cuts a broker off from the others, or heals it.
+// isolate cuts a broker off from the others, or heals it, and lets the fetches
+// that were under way run out.
 func (w *world) isolate(id int32, cut bool) {
 	w.mu.Lock()
-	defer w.mu.Unlock()
 	w.cut[id] = cut
+	w.mu.Unlock()
+	w.sleep(2 * fetchWait)
 }
 
 // spy shows the followers' fetches to fn.

@@ -95,6 +95,15 @@ func newTopicSettings(v *config.Values) *topicSettings {
 	s.rules.MaxBeforeMs = config.TimestampBeforeMaxMs.Get(v)
 	s.rules.MaxAfterMs = config.TimestampAfterMaxMs.Get(v)
 	s.rules.Codec, s.rules.Recompress = batch.ParseCodec(config.CompressionType.Get(v))
+	switch s.rules.Codec {
+	case batch.Gzip:
+		s.rules.Level = int(config.GzipLevel.Get(v))
+	case batch.LZ4:
+		s.rules.Level = int(config.LZ4Level.Get(v))
+	case batch.Zstd:
+		s.rules.Level = int(config.ZstdLevel.Get(v))
+	}
+	s.rules.MaxDecompressedBytes = int(config.MaxDecompressedBytes.Get(v))
 	return s
 }
 
