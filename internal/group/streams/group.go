@@ -51,6 +51,8 @@ type Group struct {
 	processes      map[string]int // Members of each.
 	stableAt       map[int32]int  // Stable members at each epoch.
 	busyMembers    int            // Members with tasks in the latest step.
+	endpointCount  int            // Members with an endpoint.
+	warmupCount    int            // Warm-ups that running members are assigned.
 	activeHolders  map[Task]int
 	processHolders map[processTask]int
 	stepOwners     map[Task]*member
@@ -96,6 +98,8 @@ type session struct {
 	reportLost bool
 	// resendAt is set while the member has not confirmed its assignment.
 	resendAt time.Time
+	// grantedAt is set from a grant of tasks until the member reports having them.
+	grantedAt time.Time
 	pacing
 }
 
@@ -162,14 +166,14 @@ func (g *Group) EmptySince() time.Time { return time.Time{} }
 func (g *Group) Loaded(op *membership.Op) {
 	g.readSettings(op)
 	for _, m := range g.sortedMembers() {
-		m.reportLost = m.ReportsOffsets
+		m.reportLost, m.grantedAt = m.ReportsOffsets, op.Now
 		g.extendSession(op, m)
 		if m.State == unrevoked {
 			g.awaitRevocation(op, m)
 		}
 		g.moving = g.moving || !m.Step.equal(m.Goal)
 	}
-	if g.moving {
+	if g.restoreGoal(); g.moving {
 		g.scheduleStep(op, stepInterval)
 	}
 }

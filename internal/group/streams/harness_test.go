@@ -134,7 +134,7 @@ func durable(g *Group) string {
 	for _, m := range g.sortedMembers() {
 		fmt.Fprintf(&b, "%s %x %v %v %s\n", m.id, membership.Marshal(m.memberRecord), m.assignmentRecord, m.targetRecord, m.version.id)
 	}
-	fmt.Fprintln(&b, g.processes, g.stableAt, g.busyMembers, g.activeHolders, g.processHolders)
+	fmt.Fprintln(&b, g.processes, g.stableAt, g.busyMembers, g.endpointCount, g.warmupCount, g.activeHolders, g.processHolders)
 	for _, task := range slices.SortedFunc(maps.Keys(g.stepOwners), Task.Compare) {
 		fmt.Fprint(&b, task, "=", g.stepOwners[task].id, " ")
 	}

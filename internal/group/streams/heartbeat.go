@@ -63,6 +63,9 @@ func (g *Group) Heartbeat(op *membership.Op, h *Heartbeat) (*kmsg.StreamsGroupHe
 	if !created && (!before.sameEndpoint(&m.memberRecord) || m.Endpoint != nil && (reassigned || before.Version != m.Version)) {
 		g.raiseEndpointEpoch(op)
 	}
+	if h.Joins() && !m.Assigned.empty() {
+		m.grantedAt = op.Now
+	}
 	g.extendSession(op, m)
 	g.noteSettled(op)
 	return g.respond(op, m, h, reassigned), nil
@@ -144,7 +147,7 @@ func (g *Group) checkTopology(op *membership.Op, h *Heartbeat, m *member) (*vers
 // noteChanges records what has happened to topics and settings since the last
 // heartbeat, and returns the reasons to rebalance that it gives.
 func (g *Group) noteChanges(op *membership.Op) (causes []string) {
-	if causes = g.syncLayouts(op); len(causes) > 0 && len(g.endpoints) > 0 {
+	if causes = g.syncLayouts(op); len(causes) > 0 && g.endpointCount > 0 {
 		g.raiseEndpointEpoch(op)
 	}
 	if s := &g.settings; int(g.Standbys) != s.Standbys || !slices.Equal(g.TagKeys, s.TagKeys) {

@@ -143,7 +143,7 @@ func (g *Group) remove(op *membership.Op, m *member, how string) {
 	if g.Empty() {
 		g.update(op, func(r *groupRecord) { r.AssignmentEpoch = r.Epoch })
 		op.Cancel(delayTimer, "")
-		g.shutdownBy, g.planner = "", planner{attempt: g.attempt + 1}
+		g.shutdownBy, g.refusal, g.planner = "", nil, planner{attempt: g.attempt + 1}
 	}
 	g.assign(op)
 	g.noteSettled(op)

@@ -11,6 +11,9 @@ import (
 // reconcile moves a member toward its part of the latest step, as far as is
 // safe, and reports whether it wrote anything.
 func (g *Group) reconcile(op *membership.Op, m *member, h *Heartbeat) bool {
+	if h.Joins() || h.owned != nil && m.Assigned.within(*h.owned) {
+		m.grantedAt = time.Time{}
+	}
 	switch {
 	case m.State == stable && m.Epoch == g.AssignmentEpoch && !h.Joins():
 		return false
@@ -20,6 +23,10 @@ func (g *Group) reconcile(op *membership.Op, m *member, h *Heartbeat) bool {
 	want := m.Step.filter(m.version.runs)
 	kept, revoked := split(m.Assigned, want)
 	next := assignmentRecord{Epoch: g.AssignmentEpoch, PreviousEpoch: h.MemberEpoch}
+	if m.State != unrevoked && !revoked.empty() && m.mayBeStarting(op, h) {
+		m.heldSince = op.Now
+		return false
+	}
 	if stillRuns(h.owned, revoked, kept) {
 		if m.State != unrevoked && g.holdRevocation(op, m, revoked.Active) {
 			return false
@@ -36,6 +43,9 @@ func (g *Group) reconcile(op *membership.Op, m *member, h *Heartbeat) bool {
 		return false
 	}
 
+	if !next.Assigned.Active.within(m.Assigned.Active) || !next.Assigned.all().within(m.Assigned.all()) {
+		m.grantedAt = op.Now
+	}
 	var promoted []Task
 	next.TaskEpochs = make(perTask[int32])
 	for _, task := range slices.Concat(next.Assigned.Active, next.Revoking.Active) {
@@ -62,6 +72,16 @@ func (g *Group) reconcile(op *membership.Op, m *member, h *Heartbeat) bool {
 		})
 	}
 	return true
+}
+
+// mayBeStarting reports whether the member could be in the middle of taking on
+// tasks. Meanwhile it reports its old ones, which would pass for having given the
+// new ones up, so nothing is revoked until it is done. Kafka's slow pace hides
+// this race. Null lists claim nothing, but a client that reports offsets is known
+// to confirm each grant, and waiting for that keeps a later report unambiguous.
+func (m *member) mayBeStarting(op *membership.Op, h *Heartbeat) bool {
+	const longestStart = 2 * time.Second
+	return !m.grantedAt.IsZero() && op.Now.Sub(m.grantedAt) < longestStart && (h.owned != nil || m.ReportsOffsets)
 }
 
 // split divides the assigned tasks into those that the member keeps, in their
@@ -106,5 +126,12 @@ func (g *Group) grant(m *member, kept, want roles) roles {
 	copies := func(kept, want taskSet) taskSet {
 		return union(kept, want.filter(freeInProcess)).filter(func(task Task) bool { return !active.has(task) })
 	}
-	return roles{active, copies(kept.Standby, want.Standby), copies(kept.Warmup, want.Warmup)}
+	// A warm-up that has caught up runs on until its grant, and keeps its turn.
+	warmups := copies(kept.Warmup, nil)
+	turns := g.settings.Warmups - len(warmups) - g.warmupCount
+	if !m.departed() {
+		turns += len(m.Assigned.Warmup)
+	}
+	starting := want.Warmup.filter(func(task Task) bool { return !warmups.has(task) })
+	return roles{active, copies(kept.Standby, want.Standby), copies(warmups, starting[:max(min(turns, len(starting)), 0)])}
 }

@@ -230,6 +230,12 @@ func (g *Group) index(m *member, sign int) {
 	if !m.Step.empty() {
 		g.busyMembers += sign
 	}
+	if m.Endpoint != nil {
+		g.endpointCount += sign
+	}
+	if !m.departed() {
+		g.warmupCount += sign * len(m.Assigned.Warmup)
+	}
 	for _, task := range slices.Concat(m.Assigned.Active, m.Revoking.Active) {
 		count(g.activeHolders, task, sign)
 	}

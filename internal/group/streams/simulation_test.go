@@ -40,14 +40,15 @@ type instance struct {
 	threads []*client
 }
 
-// client follows the Java client: it takes tasks at once, gives them up after a
-// while, and reports a change once it has applied it.
+// client follows the Java client: it takes a while to apply an assignment,
+// finishes one before it looks at the next, and reports each change. One that
+// reports no offsets takes new tasks at once.
 type client struct {
 	thread
 	instance *instance
 	parsed   *topology.Topology
 
-	pending           *roles
+	pending, latest   *roles // The assignment being applied, and the last received.
 	applyAt, nextBeat time.Time
 	stalledUntil      time.Time
 	nextOffsets       time.Time
@@ -339,7 +340,11 @@ func (s *simulation) receive(c *client, req *request, resp *response) {
 	if c.pending == nil {
 		c.applyAt = s.upTo(400 * time.Millisecond)
 	}
-	if c.pending = new(assignedBy(resp)); c.owned.Active.within(c.pending.Active) && c.owned.all().within(c.pending.all()) {
+	c.latest = new(assignedBy(resp))
+	if c.pending == nil || !c.instance.reports {
+		c.pending = c.latest
+	}
+	if !c.instance.reports && c.owned.Active.within(c.pending.Active) && c.owned.all().within(c.pending.all()) {
 		s.apply(c)
 	}
 }
@@ -360,7 +365,11 @@ func (s *simulation) apply(c *client) {
 	if !c.owned.equal(*c.pending) {
 		c.owned, c.unreported, c.nextBeat = *c.pending, true, s.Now
 	}
-	c.pending = nil
+	if c.pending == c.latest {
+		c.pending = nil
+	} else {
+		c.pending, c.applyAt = c.latest, s.upTo(400*time.Millisecond)
+	}
 	s.checkSafe()
 }
 

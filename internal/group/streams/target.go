@@ -26,7 +26,7 @@ const (
 // planner is the volatile state of placement.
 type planner struct {
 	// goal repeats the members' target records, and remembers members that have
-	// gone since. It is rebuilt if its Assignment is nil.
+	// gone since.
 	goal     placement.Target
 	progress []placement.Progress
 	moving   bool // The latest step is not yet the goal.
@@ -45,8 +45,9 @@ type planner struct {
 
 // forgetPlan follows a change of member ids, which raises no epoch.
 func (g *Group) forgetPlan() {
-	g.goal, g.working = placement.Target{}, false
+	g.working = false
 	g.attempt++
+	g.restoreGoal()
 }
 
 // assign starts to compute the target, if one is due. For a small group that
@@ -88,7 +89,7 @@ func (g *Group) work(op *membership.Op, effect func(context.Context) func(*membe
 }
 
 func (g *Group) place(op *membership.Op) {
-	input, previous, epoch := g.placementInput(), g.currentGoal(), g.Epoch
+	input, previous, epoch := g.placementInput(), g.goal, g.Epoch
 	tasks := 0
 	for _, sub := range input.Subtopologies {
 		tasks += int(sub.Tasks)
@@ -115,7 +116,7 @@ func (g *Group) install(op *membership.Op, epoch int32, input placement.Group, g
 // step stores the next step toward the goal, and reports whether any member's
 // tasks changed. The caller then owes a new assignment epoch.
 func (g *Group) step(op *membership.Op, input placement.Group) (changed bool) {
-	goal := g.currentGoal()
+	goal := g.goal
 	step := placement.Advance(input, goal, g.progress, op.Now)
 	g.progress, g.moving = step.Progress, !step.Settled
 	g.noteMoves(op, step.Moves)
@@ -181,10 +182,7 @@ func (g *Group) scheduleStep(op *membership.Op, after time.Duration) {
 	})
 }
 
-func (g *Group) currentGoal() placement.Target {
-	if g.goal.Assignment != nil {
-		return g.goal
-	}
+func (g *Group) restoreGoal() {
 	g.goal = placement.Target{Assignment: make(placement.Assignment, len(g.members))}
 	for _, m := range g.members {
 		g.goal.Assignment[m.id] = m.Goal.placed()
@@ -195,7 +193,6 @@ func (g *Group) currentGoal() placement.Target {
 		}
 	}
 	slices.SortFunc(g.goal.Moves, func(a, b placement.Move) int { return a.Task.Compare(b.Task) })
-	return g.goal
 }
 
 // placementInput shares only values that are never changed in place, so it can

@@ -66,8 +66,13 @@ func (g *Group) noteCauses(op *membership.Op, causes []string) {
 		r = g.ongoing()
 	}
 	r.Epoch = g.Epoch
-	r.CauseCount += len(causes)
-	r.Causes = append(r.Causes, causes[:min(len(causes), keptCauses-len(r.Causes))]...)
+	for _, cause := range causes {
+		if !slices.Contains(r.Causes, cause) {
+			if r.CauseCount++; len(r.Causes) < keptCauses {
+				r.Causes = append(r.Causes, cause)
+			}
+		}
+	}
 	op.Logger().Debug("rebalancing", "epoch", g.Epoch, "causes", causes)
 }
 

@@ -173,7 +173,7 @@ func (g *Group) syncLayouts(op *membership.Op) (causes []string) {
 		}
 		switch {
 		case next.Ready == v.layout.Ready:
-			causes = append(causes, "the topics of topology "+v.id.Short()+" changed")
+			causes = append(causes, describeTopicChange(v.layout.Partitions, next.Partitions))
 		case next.Ready:
 			causes = append(causes, "topology "+v.id.Short()+" became ready")
 			v.failures = nil
@@ -183,6 +183,15 @@ func (g *Group) syncLayouts(op *membership.Op) (causes []string) {
 		write(op, layoutType, string(v.id), next)
 	}
 	return causes
+}
+
+func describeTopicChange(before, after map[string]int32) string {
+	for _, topic := range slices.Sorted(maps.Keys(after)) {
+		if before[topic] != after[topic] {
+			return fmt.Sprintf("topic %q now has %d partitions", topic, after[topic])
+		}
+	}
+	return "a topic was created or deleted"
 }
 
 func (v *version) nextLayout() layoutRecord {
