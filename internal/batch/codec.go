@@ -41,7 +41,7 @@ func (c Codec) String() string {
 	return codecNames[c]
 }
 
-// streamWriter is what the gzip and lz4 writers have in common.
+// streamWriter is what the libraries' writers have in common.
 type streamWriter interface {
 	io.WriteCloser
 	Reset(io.Writer)
@@ -80,7 +80,8 @@ func deflate(codec Codec, level int, dst, plain []byte) []byte {
 		level = min(max(level, 0), lz4Levels)
 		return deflateStream(&lz4Writers[level], dst, plain, func() streamWriter { return newLZ4Writer(level) })
 	case Zstd:
-		return deflateZstd(zstd.EncoderLevelFromZstd(cmp.Or(level, 3)), dst, plain)
+		effort := zstd.EncoderLevelFromZstd(cmp.Or(level, 3))
+		return deflateStream(&zstdWriters[effort], dst, plain, func() streamWriter { return newZstdWriter(effort) })
 	default:
 		panic(fmt.Sprintf("cannot compress with %v", codec))
 	}
@@ -97,16 +98,11 @@ func newLZ4Writer(level int) *lz4.Writer {
 	return w
 }
 
-func deflateZstd(level zstd.EncoderLevel, dst, plain []byte) []byte {
-	w, ok := zstdWriters[level].Get().(*zstd.Encoder)
-	if !ok {
-		var err error
-		w, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(level),
-			zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
-		must(err)
-	}
-	defer zstdWriters[level].Put(w)
-	return w.EncodeAll(plain, dst)
+func newZstdWriter(level zstd.EncoderLevel) *zstd.Encoder {
+	w, err := zstd.NewWriter(nil, zstd.WithEncoderLevel(level),
+		zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
+	must(err)
+	return w
 }
 
 func deflateStream(pool *sync.Pool, dst, plain []byte, create func() streamWriter) []byte {

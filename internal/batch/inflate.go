@@ -7,6 +7,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -138,7 +139,18 @@ func (z *inflater) release() {
 	if z.total > maxPooledBytes || cap(z.snappy.block) > maxPooledBytes {
 		return
 	}
+	if z.codec == Zstd && onFakeTime() {
+		return
+	}
 	z.source.Reset(nil)
 	z.snappy.reset(nil, 0)
 	inflaters.Put(z)
+}
+
+// onFakeTime reports whether this is a testing/synctest bubble, whose clock has no
+// monotonic reading. A zstd decoder holds a channel, and using one outside the
+// bubble that made it is fatal, so such a decoder must not be pooled.
+func onFakeTime() bool {
+	now := time.Now()
+	return now == now.Round(0) //nolint:staticcheck // Unlike Equal, == compares the monotonic reading.
 }

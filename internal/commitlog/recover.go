@@ -48,8 +48,11 @@ func (r *recovery) run() (err error) {
 		return err
 	}
 	tail, err := r.findSegments()
-	if err != nil || len(r.segments) == 0 {
+	if err != nil {
 		return err
+	}
+	if len(r.segments) == 0 {
+		return r.adoptMark()
 	}
 	if r.producers, err = r.restoreProducers(infosOf(r.segments)); err != nil {
 		return err
@@ -57,11 +60,30 @@ func (r *recovery) run() (err error) {
 	if err := r.scanTail(tail); err != nil {
 		return err
 	}
-	r.synced = max(r.synced, r.mark.Synced)
-	r.highWatermark = min(max(r.highWatermark, r.mark.HighWatermark), r.end)
-	r.producers.settle(r.highWatermark)
-	r.marked = r.mark
+	if err := r.adoptMark(); err != nil {
+		return err
+	}
 	return r.removeLeftovers()
+}
+
+func (r *recovery) adoptMark() error {
+	lost := r.mark.HighWatermark > r.end
+	r.mark.HighWatermark = min(r.mark.HighWatermark, r.end)
+	r.marked, r.synced, r.highWatermark = r.mark, max(r.synced, r.mark.Synced), max(r.highWatermark, r.mark.HighWatermark)
+	r.producers.settle(r.highWatermark)
+	if !lost {
+		return nil
+	}
+	// The old high watermark must never vouch for new records at the lost offsets.
+	file, err := r.disk.Open(r.path(markName))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := file.WriteAt(r.mark.encode(), 0); err != nil {
+		return err
+	}
+	return file.Sync()
 }
 
 func (r *recovery) has(name string) bool {
