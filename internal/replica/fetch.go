@@ -145,7 +145,7 @@ func (f *fetch) openSession() (err error) {
 		t := &req.Topics[i]
 		for j := range t.Partitions {
 			p := &t.Partitions[j]
-			c := s.cursor(Ref{Topic: t.Topic, TopicID: t.TopicID, ByID: byID, Partition: p.Partition})
+			c := s.cursor(s.ref(t.Topic, t.TopicID, p.Partition))
 			c.offset, c.replicaStart, c.maxBytes = protocol.Offset(p.FetchOffset), protocol.Offset(p.LogStartOffset), p.PartitionMaxBytes
 			c.leaderEpoch, c.lastEpoch = protocol.LeaderEpoch(p.CurrentLeaderEpoch), protocol.LeaderEpoch(p.LastFetchedEpoch)
 			s.activate(c)
@@ -154,11 +154,18 @@ func (f *fetch) openSession() (err error) {
 	if !f.full {
 		for _, t := range req.ForgottenTopics {
 			for _, index := range t.Partitions {
-				s.forget(Ref{Topic: t.Topic, TopicID: t.TopicID, ByID: byID, Partition: index})
+				s.forget(s.ref(t.Topic, t.TopicID, index))
 			}
 		}
 	}
 	return nil
+}
+
+func (s *session) ref(topic string, id protocol.UUID, partition int32) Ref {
+	if s.byID {
+		return Ref{TopicID: id, ByID: true, Partition: partition}
+	}
+	return Ref{Topic: topic, Partition: partition}
 }
 
 func (s *session) cursor(ref Ref) *cursor {

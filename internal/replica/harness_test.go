@@ -132,6 +132,14 @@ func (w *world) fence(id int32, fenced bool) {
 func (w *world) start(id int32) *broker { return w.startOn(id, vfs.NewMem()) }
 
 func (w *world) startOn(id int32, disk *vfs.Mem) *broker {
+	b := w.open(id, disk)
+	b.catchUp()
+	w.settle()
+	return b
+}
+
+// open starts a broker that has seen no metadata.
+func (w *world) open(id int32, disk *vfs.Mem) *broker {
 	w.t.Helper()
 	check(w.t, vfs.MakeDir(disk, "/data"))
 	b := &broker{w: w, id: id, disk: disk, api: api.NewServer(), image: metadata.Empty()}
@@ -147,8 +155,6 @@ func (w *world) startOn(id int32, disk *vfs.Mem) *broker {
 	w.mu.Lock()
 	w.brokers[id] = b
 	w.mu.Unlock()
-	b.catchUp()
-	w.settle()
 	return b
 }
 

@@ -57,8 +57,8 @@ type Options struct {
 	Settings     *config.Values // The static ones.
 	Peers        Peers
 	Logger       *slog.Logger
-	// DiskFailed is called, and must not block, when a log has gone offline that
-	// other brokers could serve if this one stood down.
+	// DiskFailed is called when a log has gone offline that other brokers could
+	// serve if this one stood down.
 	DiskFailed func()
 }
 

@@ -224,12 +224,12 @@ func (p *Partition) ready(epoch protocol.LeaderEpoch, anyReplica bool) (*Leader,
 // storageError returns err, after noting whether it has taken the log offline.
 // The caller holds mu.
 func (p *Partition) storageError(err error) error {
-	if p.offline || p.log.Err() == nil {
+	if p.offline || p.retired != nil || p.log.Err() == nil {
 		return err
 	}
 	p.offline = true
 	if l := p.leader.Load(); p.source != nil || l != nil && len(l.set.isr) > 1 {
-		p.m.opts.DiskFailed()
+		p.m.tasks.Go(p.m.opts.DiskFailed)
 	}
 	return err
 }
