@@ -86,7 +86,7 @@ func (m *machine) layerOf(r metadata.Resource) (config.Source, *config.Values, e
 			return 0, nil, protocol.Errorf(kerr.InvalidRequest, "%.250q is not a broker id; give a number, or an empty name for all brokers", r.Name)
 		}
 		if m.image.Broker(int32(id)) == nil && m.image.Overrides(r) == nil {
-			return 0, nil, protocol.Errorf(kerr.BrokerIDNotRegistered, "no broker is registered with id %d", id)
+			return 0, nil, protocol.Errorf(kerr.InvalidRequest, "no broker is registered with id %d", id)
 		}
 		return config.BrokerOverride, m.settings(), nil
 	default:
