@@ -264,11 +264,12 @@ func TestAMoveToAStoppedBrokerIsListedUntilCancelled(t *testing.T) {
 	})
 }
 
-// topicRights allows the listed operations on each topic, and nothing else.
+// topicRights allows the listed operations on each topic. Nodes are anonymous
+// too, so it also allows what they need to call each other.
 type topicRights map[string][]auth.Operation
 
 func (r topicRights) Allows(_ auth.Caller, op auth.Operation, resource auth.Resource) bool {
-	return resource.Type == kmsg.ACLResourceTypeTopic && slices.Contains(r[resource.Name], op)
+	return op == auth.ClusterAction || resource.Type == kmsg.ACLResourceTypeTopic && slices.Contains(r[resource.Name], op)
 }
 
 func (topicRights) AllowsAny(auth.Caller, auth.Operation, kmsg.ACLResourceType) bool { return false }
