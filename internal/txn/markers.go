@@ -1,0 +1,122 @@
+package txn
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/metadata"
+	"github.com/millrace-io/millrace/internal/protocol"
+)
+
+const (
+	// markerTimeout bounds one attempt, so that a silent leader's successor is tried.
+	markerTimeout = 3 * time.Second
+	// A failed marker is sent again when metadata changes, or after a back-off.
+	minMarkerBackoff = 5 * time.Millisecond
+	maxMarkerBackoff = time.Second
+)
+
+// writeMarkers is the machines' markerWriter.
+func (s *Service) writeMarkers(ctx context.Context, marker Marker, pending Partitions) error {
+	for backoff := minMarkerBackoff; ; backoff = min(2*backoff, maxMarkerBackoff) {
+		image := s.Cluster.Image()
+		if pending = s.markOnce(ctx, image, marker, pending); len(pending) == 0 {
+			return nil
+		}
+		waiting, cancel := context.WithTimeout(ctx, backoff)
+		_, _ = s.Cluster.Await(waiting, func(next *metadata.Image) bool { return next != image })
+		if cancel(); ctx.Err() != nil {
+			return ctx.Err()
+		}
+	}
+}
+
+// markOnce asks all the leaders at once, and returns the partitions still to do.
+func (s *Service) markOnce(ctx context.Context, image *metadata.Image, marker Marker, pending Partitions) Partitions {
+	byLeader := map[int32]Partitions{}
+	for name, indexes := range pending {
+		topic := image.Topic(name)
+		for _, index := range indexes {
+			// Enrolment saw the partition in an image no newer than this one, so
+			// one that is absent has been deleted.
+			if p := topic.Partition(index); p != nil {
+				if byLeader[p.Leader] == nil {
+					byLeader[p.Leader] = Partitions{}
+				}
+				byLeader[p.Leader][name] = append(byLeader[p.Leader][name], index)
+			}
+		}
+	}
+	var (
+		mu     sync.Mutex
+		failed Partitions
+		calls  sync.WaitGroup
+	)
+	for leader, partitions := range byLeader {
+		call := func() {
+			if left := s.markAt(ctx, leader, marker, partitions); len(left) > 0 {
+				mu.Lock()
+				defer mu.Unlock()
+				failed = failed.with(left)
+			}
+		}
+		if len(byLeader) == 1 {
+			call()
+		} else {
+			calls.Go(call)
+		}
+	}
+	calls.Wait()
+	return failed
+}
+
+// markAt returns the partitions that the leader did not confirm.
+func (s *Service) markAt(ctx context.Context, leader int32, marker Marker, partitions Partitions) (left []protocol.TopicPartition) {
+	done := map[protocol.TopicPartition]bool{}
+	if leader != metadata.NoLeader {
+		ctx, cancel := context.WithTimeout(ctx, markerTimeout)
+		defer cancel()
+		if answer, err := s.Peers.Broker(ctx, leader, markerRequest(marker, partitions)); err == nil {
+			readMarkerResults(answer.(*kmsg.WriteTxnMarkersResponse), done)
+		}
+	}
+	for topic, indexes := range partitions {
+		for _, index := range indexes {
+			if tp := (protocol.TopicPartition{Topic: topic, Partition: index}); !done[tp] {
+				left = append(left, tp)
+			}
+		}
+	}
+	return left
+}
+
+func markerRequest(marker Marker, partitions Partitions) *kmsg.WriteTxnMarkersRequest {
+	m := kmsg.WriteTxnMarkersRequestMarker{
+		ProducerID: marker.Producer.ID, ProducerEpoch: marker.Producer.Epoch, Committed: marker.Commit,
+		CoordinatorEpoch: int32(marker.CoordinatorEpoch), TransactionVersion: 1,
+	}
+	if marker.EpochRaised {
+		m.TransactionVersion = 2
+	}
+	for _, topic := range partitions.Topics() {
+		m.Topics = append(m.Topics, kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: topic, Partitions: partitions[topic]})
+	}
+	return &kmsg.WriteTxnMarkersRequest{Markers: []kmsg.WriteTxnMarkersRequestMarker{m}}
+}
+
+func readMarkerResults(resp *kmsg.WriteTxnMarkersResponse, done map[protocol.TopicPartition]bool) {
+	for _, m := range resp.Markers {
+		for _, topic := range m.Topics {
+			for _, p := range topic.Partitions {
+				// A partition that has moved on to a later epoch has seen this marker.
+				err := kerr.ErrorForCode(p.ErrorCode)
+				done[protocol.TopicPartition{Topic: topic.Topic, Partition: p.Partition}] = err == nil || errors.Is(err, kerr.InvalidProducerEpoch)
+			}
+		}
+	}
+}
