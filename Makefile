@@ -1,0 +1,24 @@
+GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+.PHONY: build test quick lint docs bench
+
+build: ## Build bin/millrace.
+	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
+
+test: quick ## Run every test, those with real clients included.
+	go test -count=1 -timeout 18m ./interop
+
+quick: ## Run the tests that need only Go.
+	go test -short ./...
+
+lint: ## Check formatting, types and style.
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	go build ./...
+	go vet ./...
+	$(GOLANGCI_LINT) run --allow-parallel-runners
+
+docs: ## Rewrite the generated parts of docs/.
+	MILLRACE_WRITE_DOCS=1 go test -count=1 -run TestTheManual ./internal/config ./internal/node
+
+bench: ## Measure Millrace beside Apache Kafka.
+	go run ./bench
