@@ -15,7 +15,7 @@ type Features struct {
 	Epoch     int64 // -1 until the finalized levels are known.
 }
 
-// Discovery answers ApiVersions.
+// Discovery answers what a client may ask before it has logged in.
 type Discovery struct {
 	NodeID    int32
 	ClusterID func() string
@@ -23,7 +23,12 @@ type Discovery struct {
 }
 
 func (d *Discovery) routes() []route {
-	return []route{handle(0, 5, d.apiVersions).on(ClientListener | ControllerListener)}
+	const everywhere = ClientListener | ControllerListener
+	return []route{
+		handle(0, 5, d.apiVersions).on(everywhere),
+		handle(0, 1, saslHandshake).on(everywhere),
+		handle(0, 2, saslAuthenticate).on(everywhere),
+	}
 }
 
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)

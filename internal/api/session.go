@@ -19,21 +19,24 @@ var errBadHeader = errors.New("a request's header is cut short; check that the c
 // session turns one connection's frames into calls.
 type session struct {
 	call     Call
+	login    login
 	onClose  func()
 	admitted bool // The node was ready for an earlier request.
 }
 
 // Opener returns what a listener needs to serve this table.
-func (s *Server) Opener(listener string, reach Reach) transport.Opener {
+func (s *Server) Opener(listener string, reach Reach, security *auth.Listener) transport.Opener {
 	return func(ctx context.Context, peer transport.Peer) transport.Handler {
-		sn := &session{}
+		sn := &session{login: login{security: security, done: len(security.Mechanisms) == 0}}
 		sn.call = Call{
-			Caller:   auth.Caller{Principal: auth.Anonymous, Host: peer.Host},
+			Caller:   auth.Caller{Principal: security.Principal(peer.Certificate), Host: peer.Host},
 			Listener: listener, ctx: ctx, server: s, reach: reach, session: sn,
 		}
 		return sn
 	}
 }
+
+func (sn *session) LoggedIn() bool { return sn.login.done }
 
 func (sn *session) Close() {
 	if sn.onClose != nil {
@@ -43,6 +46,9 @@ func (sn *session) Close() {
 
 func (sn *session) Handle(frame []byte, out *transport.Response) error {
 	c := &sn.call
+	if sn.login.headerless {
+		return sn.headerlessStep(frame, out)
+	}
 	in := kbin.Reader{Src: frame}
 	key, version, correlationID := in.Int16(), in.Int16(), in.Int32()
 	out.Buf = binary.BigEndian.AppendUint32(out.Buf, uint32(correlationID))
@@ -56,7 +62,11 @@ func (sn *session) Handle(frame []byte, out *transport.Response) error {
 	if r == nil || r.reach&c.reach == 0 || !r.serves(version) {
 		return unsupported(key, version)
 	}
-	if !sn.admitted && r.reach&c.reach&ClientListener != 0 {
+	if err := sn.login.permits(key); err != nil {
+		return err
+	}
+	// Other nodes log in before this one is ready.
+	if !sn.admitted && !isSASL(key) && r.reach&c.reach&ClientListener != 0 {
 		select {
 		case <-c.server.ready:
 			sn.admitted = true
@@ -83,7 +93,9 @@ func (sn *session) Handle(frame []byte, out *transport.Response) error {
 	if r.raw != nil {
 		return r.raw(c, in.Src, out)
 	}
-	return answer(c, r, in.Src, out)
+	err := answer(c, r, in.Src, out)
+	out.HangUp(sn.login.failure)
+	return err
 }
 
 // skipTags is kmsg.SkipTags without the interface that would move in to the heap.

@@ -59,6 +59,7 @@ func (c *conn) serveOne() error {
 			return err
 		}
 	}
+	c.reader.stranger = !c.handler.LoggedIn()
 	frame, err := c.reader.next(c.ctx)
 	if err != nil {
 		return err
@@ -80,6 +81,7 @@ func (c *conn) serveOne() error {
 		out.abandon()
 	default:
 		out.end()
+		err = out.hangUp
 	}
 	return err
 }

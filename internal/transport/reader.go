@@ -20,6 +20,8 @@ const (
 	produceKey    = 0
 	// ownBufferBytes is all the memory that an idle connection reads into.
 	ownBufferBytes = 8 << 10
+	// maxLoginBytes is the largest request from a client that has not logged in.
+	maxLoginBytes = 64 << 10
 	// contendedStall replaces the stall limit while others wait for the memory
 	// that a silent client holds.
 	contendedStall = time.Second
@@ -32,8 +34,10 @@ var errIdle = errors.New("idle for longer than connections.max.idle.ms")
 type frameReader struct {
 	conn   net.Conn
 	budget *Budget
-	own    []byte
-	r, w   int // The unread part of own.
+	// stranger is set until the client has logged in.
+	stranger bool
+	own      []byte
+	r, w     int // The unread part of own.
 
 	large    *[]byte
 	reserved int
@@ -46,7 +50,9 @@ func (f *frameReader) hasProduce() bool {
 		int64(binary.BigEndian.Uint32(unread)) <= int64(len(unread)-sizeBytes)
 }
 
-func isProduce(frame []byte) bool { return binary.BigEndian.Uint16(frame) == produceKey }
+func isProduce(frame []byte) bool {
+	return len(frame) >= minFrameBytes && binary.BigEndian.Uint16(frame) == produceKey
+}
 
 // carriesRecords is true of Produce and of the nodes' own APIs, which move the
 // metadata log and its snapshots.
@@ -60,15 +66,8 @@ func (f *frameReader) next(ctx context.Context) ([]byte, error) {
 		return nil, err
 	}
 	size := int(int32(binary.BigEndian.Uint32(f.own[f.r:])))
-	if size < minFrameBytes || size > f.budget.RequestBytes {
-		return nil, f.badSize(size)
-	}
-	if err := f.fill(ctx, sizeBytes+minFrameBytes); err != nil {
+	if err := f.checkSize(ctx, size); err != nil {
 		return nil, err
-	}
-	if size > f.budget.ControlRequestBytes && !carriesRecords(f.own[f.r+sizeBytes:]) {
-		return nil, fmt.Errorf("a request of %d bytes passes socket.control.request.max.bytes (%d); split it or raise the limit",
-			size, f.budget.ControlRequestBytes)
 	}
 	if sizeBytes+size > len(f.own) {
 		return f.readLarge(ctx, size)
@@ -79,6 +78,23 @@ func (f *frameReader) next(ctx context.Context) ([]byte, error) {
 	start := f.r + sizeBytes
 	f.r = start + size
 	return f.own[start:f.r:f.r], nil
+}
+
+func (f *frameReader) checkSize(ctx context.Context, size int) error {
+	switch {
+	// The oldest form of SASL sends its tokens with no header.
+	case size < 0 || size < minFrameBytes && !f.stranger || size > f.budget.RequestBytes:
+		return f.badSize(size)
+	case size > maxLoginBytes && f.stranger:
+		return fmt.Errorf("a request of %d bytes came before a login; check the client's security.protocol", size)
+	case size <= max(f.budget.ControlRequestBytes, minFrameBytes):
+		return nil
+	}
+	if err := f.fill(ctx, sizeBytes+minFrameBytes); err != nil || carriesRecords(f.own[f.r+sizeBytes:]) {
+		return err
+	}
+	return fmt.Errorf("a request of %d bytes passes socket.control.request.max.bytes (%d); split it or raise the limit",
+		size, f.budget.ControlRequestBytes)
 }
 
 func (f *frameReader) badSize(size int) error {
@@ -101,7 +117,7 @@ func (f *frameReader) fill(ctx context.Context, need int) error {
 	f.r, f.w = 0, copy(f.own, f.own[f.r:f.w])
 	for f.w < need {
 		idle, patience := f.w == 0, f.budget.Stall
-		if idle {
+		if idle && !f.stranger {
 			patience = f.budget.Idle
 		}
 		n, err := f.read(ctx, f.own[f.w:], patience)

@@ -27,6 +27,7 @@ type Response struct {
 	splices []splice
 	spliced int64 // The bytes of splices that belong to this reply.
 	omitted bool
+	hangUp  error
 	finish  func(*Response) error
 }
 
@@ -43,6 +44,9 @@ func (r *Response) Splice(file FileRange) {
 
 // Omit sends no reply, as acks=0 asks.
 func (r *Response) Omit() { r.omitted = true }
+
+// HangUp closes the connection after this reply, for the given cause.
+func (r *Response) HangUp(cause error) { r.hangUp = cause }
 
 // Defer lets the connection go on to further Produce requests while this one
 // waits. Finish runs exactly once, on another goroutine and in the order of the

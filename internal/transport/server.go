@@ -2,6 +2,8 @@ package transport
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"io"
 	"log/slog"
@@ -25,6 +27,9 @@ type Handler interface {
 	// Handle answers a request: its header and body, which it may change but not
 	// keep. It may block. An error closes the connection.
 	Handle(frame []byte, out *Response) error
+	// LoggedIn is false while the client has yet to say who it is, and so gets
+	// little memory and little patience.
+	LoggedIn() bool
 	// Close is called once the connection has ended.
 	Close()
 }
@@ -32,6 +37,8 @@ type Handler interface {
 // Peer is the other end of a connection.
 type Peer struct {
 	Host string // Its IP address.
+	// Certificate is the one that it has proved to be its own, or nil.
+	Certificate *x509.Certificate
 }
 
 // Opener makes a connection's handler. The context ends with the connection or
@@ -100,13 +107,21 @@ func (s *Server) accept() {
 func (s *Server) serve(socket net.Conn) {
 	defer socket.Close()
 	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
-	if err := s.budget.admit(host); err != nil {
+	err := s.budget.admit(host)
+	if err != nil {
 		s.warn("Refused a connection", socket.RemoteAddr(), err)
 		return
 	}
 	defer s.budget.leave(host)
 	defer s.track(socket)()
 
+	peer := Peer{Host: host}
+	if peer.Certificate, err = s.handshake(socket); err != nil {
+		if !isOrdinaryEnd(err) {
+			s.warn("A TLS handshake failed", socket.RemoteAddr(), err)
+		}
+		return
+	}
 	c := &conn{
 		reader: frameReader{conn: socket, budget: s.budget, own: make([]byte, ownBufferBytes)},
 		writer: replyWriter{conn: socket, stall: s.budget.Stall, direct: newDirectWriter(socket)},
@@ -114,12 +129,29 @@ func (s *Server) serve(socket net.Conn) {
 	c.ctx, c.cancel = context.WithCancelCause(s.ctx)
 	defer c.cancel(nil)
 	defer context.AfterFunc(c.ctx, func() { _ = socket.SetReadDeadline(time.Unix(1, 0)) })()
-	c.handler = s.open(c.ctx, Peer{Host: host})
+	c.handler = s.open(c.ctx, peer)
 	defer c.handler.Close()
 
 	if err := c.run(); !isOrdinaryEnd(err) {
 		s.warn("Closed a connection", socket.RemoteAddr(), err)
 	}
+}
+
+// handshake does nothing on a listener without TLS.
+func (s *Server) handshake(socket net.Conn) (*x509.Certificate, error) {
+	secure, ok := socket.(*tls.Conn)
+	if !ok {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(s.ctx, s.budget.Stall)
+	defer cancel()
+	if err := secure.HandshakeContext(ctx); err != nil {
+		return nil, err
+	}
+	if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {
+		return chains[0][0], nil
+	}
+	return nil, nil
 }
 
 func (s *Server) track(socket net.Conn) (untrack func()) {

@@ -36,7 +36,8 @@ type boundHandler struct {
 func (h boundHandler) Handle(frame []byte, out *Response) error {
 	return h.handle(h.ctx, frame[minFrameBytes:], out)
 }
-func (boundHandler) Close() {}
+func (boundHandler) LoggedIn() bool { return true }
+func (boundHandler) Close()         {}
 
 func echo(_ context.Context, payload []byte, out *Response) error {
 	out.Buf = append(out.Buf, payload...)
