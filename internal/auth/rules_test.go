@@ -1,0 +1,111 @@
+package auth
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/config"
+)
+
+const standardAuthorizer = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+
+func values(settings ...string) *config.Values {
+	set := map[string]string{}
+	for _, setting := range settings {
+		name, value, _ := strings.Cut(setting, "=")
+		set[name] = value
+	}
+	return (*config.Values)(nil).With(config.Static, set)
+}
+
+// topicACL takes a name that ends in "..." as a prefix.
+func topicACL(allow bool, user string, op Operation, name, host string) ACL {
+	a := ACL{kmsg.ACLResourceTypeTopic, name, literal, User(user), host, op, kmsg.ACLPermissionTypeDeny}
+	if prefix, ok := strings.CutSuffix(name, "..."); ok {
+		a.Name, a.Pattern = prefix, prefixed
+	}
+	if allow {
+		a.Permission = kmsg.ACLPermissionTypeAllow
+	}
+	return a
+}
+
+var sampleACLs = []ACL{
+	topicACL(true, "app", Read, "orders", "*"),
+	topicACL(true, "app", kmsg.ACLOperationAll, "app-...", "*"),
+	topicACL(false, "app", Write, "app-frozen...", "*"),
+	topicACL(true, "*", AlterConfigs, "shared", "10.0.0.1"),
+	topicACL(false, "root", kmsg.ACLOperationAll, "orders", "*"),
+	topicACL(true, "shadowed", Write, "logs-a", "*"),
+	topicACL(false, "shadowed", Write, "logs...", "*"),
+}
+
+func TestRules(t *testing.T) {
+	closed := NewRules(values(standardAuthorizer, "super.users=User:root; User:CN=a,O=b"))
+	open := NewRules(values(standardAuthorizer, "allow.everyone.if.no.acl.found=true"))
+	if open.Allows(Caller{Principal: "User:app"}, Read, Topic("unnamed")) || !closed.Allows(Caller{Principal: "User:root"}, Read, Cluster) {
+		t.Error("before the ACLs are known, exactly the super users should pass")
+	}
+	closed.Load(slices.Values(sampleACLs))
+	open.Load(slices.Values(sampleACLs))
+	for _, c := range []struct {
+		rules      *Rules
+		user, host string
+		op         Operation
+		resource   Resource
+		want       bool
+	}{
+		{closed, "app", "", Read, Topic("orders"), true},
+		{closed, "app", "", Describe, Topic("orders"), true},
+		{closed, "app", "", Write, Topic("orders"), false},
+		{closed, "app", "", Read, Topic("orders-eu"), false},
+		{closed, "app", "", Read, Group("orders"), false},
+		{closed, "app", "", Delete, Topic("app-"), true},
+		{closed, "app", "", Write, Topic("app-frozen-1"), false},
+		{closed, "app", "", Describe, Topic("app-frozen-1"), true},
+		{closed, "anyone", "10.0.0.1", DescribeConfigs, Topic("shared"), true},
+		{closed, "anyone", "10.0.0.2", DescribeConfigs, Topic("shared"), false},
+		{closed, "root", "", Write, Topic("orders"), true},
+		{closed, "CN=a,O=b", "", Alter, Cluster, true},
+		{open, "anyone", "", Write, Topic("unnamed"), true},
+		{open, "anyone", "", Write, Topic("app-1"), false},
+	} {
+		if got := c.rules.Allows(Caller{Principal: User(c.user), Host: c.host}, c.op, c.resource); got != c.want {
+			t.Errorf("%s may %s %v: %v", c.user, c.op, c.resource, got)
+		}
+	}
+	for user, want := range map[string]bool{"app": true, "shadowed": false, "anyone": false} {
+		if got := closed.AllowsAny(Caller{Principal: User(user)}, Write, kmsg.ACLResourceTypeTopic); got != want {
+			t.Errorf("%s may write to some topic: %v", user, got)
+		}
+	}
+}
+
+func TestFilters(t *testing.T) {
+	name := "app-frozen"
+	for pattern, want := range map[kmsg.ACLResourcePatternType]int{
+		kmsg.ACLResourcePatternTypeAny: 1, kmsg.ACLResourcePatternTypeMatch: 2, literal: 0, prefixed: 1,
+	} {
+		f := Filter{
+			ResourceType: kmsg.ACLResourceTypeAny, ResourceName: &name, ResourcePatternType: pattern,
+			Operation: kmsg.ACLOperationAny, PermissionType: kmsg.ACLPermissionTypeAny,
+		}
+		if got := slices.DeleteFunc(slices.Clone(sampleACLs), func(a ACL) bool { return !f.Matches(a) }); len(got) != want || f.Check() != nil {
+			t.Errorf("%s selects %v", pattern, got)
+		}
+	}
+	if (Filter{}).Check() == nil || (ACL{}).Check() == nil || sampleACLs[0].Check() != nil {
+		t.Error("fields of unknown value must be refused, and only those")
+	}
+}
+
+func BenchmarkAllows(b *testing.B) {
+	rules := NewRules(values(standardAuthorizer))
+	rules.Load(slices.Values(sampleACLs))
+	for b.Loop() {
+		rules.Allows(Caller{Principal: "User:app"}, Write, Topic("app-counts-changelog"))
+	}
+}
