@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 )
@@ -17,8 +18,9 @@ import (
 func Main() int {
 	ctx, release := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer release()
-	// A second signal gets the default treatment, and so ends a slow shutdown.
-	context.AfterFunc(ctx, release)
+	// A later signal gets the default treatment, and so ends a slow shutdown. One
+	// that follows at once is the same request, sent to the process group too.
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, release) })
 	return run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr)
 }
 
