@@ -61,8 +61,11 @@ type Node struct {
 	IsBroker     bool
 	IsController bool
 	Listeners    []Listener
-	// InterBroker names the listener that brokers call each other on.
-	InterBroker string
+	// InterBroker names the listener that brokers are called on, and
+	// InterBrokerProtocol is its protection. A node that is only a controller has
+	// them if its settings say so.
+	InterBroker         string
+	InterBrokerProtocol SecurityProtocol
 	// ControllerListener names the listener that voters are called on, and
 	// ControllerProtocol is its protection. A broker has both without listening.
 	ControllerListener string
@@ -165,13 +168,15 @@ func (n *Node) hasVoter(id int32) bool {
 }
 
 func (n *Node) readInterBroker(v *Values) error {
-	if !n.IsBroker {
-		return nil
-	}
 	name := strings.ToUpper(cmp.Or(interBrokerListener.Get(v), interBrokerProtocol.Get(v)))
+	if !n.IsBroker {
+		protocols, err := readProtocols(v, nil)
+		n.InterBroker, n.InterBrokerProtocol = name, protocols[name]
+		return err
+	}
 	for _, l := range n.Listeners {
 		if !l.Controller && (name == "" || l.Name == name) {
-			n.InterBroker = l.Name
+			n.InterBroker, n.InterBrokerProtocol = l.Name, l.Protocol
 			return nil
 		}
 	}

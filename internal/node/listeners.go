@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -63,7 +64,11 @@ func (n *Node) serve() {
 		} else if l.Name == n.cfg.InterBroker {
 			reach |= api.InterBrokerListener
 		}
-		server := transport.Serve(n.listeners.sockets[i], budget, n.api.Opener(l.Name, reach), n.log.With("listener", l.Name))
+		socket, security := n.listeners.sockets[i], n.security.listeners[l.Name]
+		if security.TLS != nil {
+			socket = tls.NewListener(socket, security.TLS)
+		}
+		server := transport.Serve(socket, budget, n.api.Opener(l.Name, reach, security), n.log.With("listener", l.Name))
 		n.onStop(func(context.Context) error {
 			server.Close()
 			return nil

@@ -32,6 +32,7 @@ type Node struct {
 	dir     *dataDir
 	api     *api.Server
 
+	security     security
 	listeners    listeners
 	control      control
 	admin        admin
@@ -75,8 +76,8 @@ func Start(ctx context.Context, o Options) (*Node, error) {
 func (n *Node) start(ctx context.Context) error {
 	// These steps only build and connect. Nothing calls a part until join.
 	for _, step := range []func() error{
-		n.bind, n.openDataDir,
-		n.startControl, n.startAdmin, n.startReplicas, n.startGroups, n.startTransactions, n.startDiscovery,
+		n.readSecurity, n.bind, n.openDataDir,
+		n.startControl, n.startAuthorizer, n.startAdmin, n.startReplicas, n.startGroups, n.startTransactions, n.startDiscovery,
 	} {
 		if err := step(); err != nil {
 			return err
