@@ -3,7 +3,6 @@ package node
 import (
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/metadata"
 	"github.com/millrace-io/millrace/internal/peer"
 )
 
@@ -17,7 +16,7 @@ type security struct {
 // readSecurity opens key stores first of all, so that a bad one changes nothing.
 func (n *Node) readSecurity() error {
 	s, v := &n.security, n.cfg.Values
-	stored := func(account auth.Account) *auth.Credential { return n.control.quorum.Image().Credential(account) }
+	stored := func(account auth.Account) *auth.Credential { return nil }
 	s.listeners = map[string]*auth.Listener{}
 	for _, l := range n.cfg.Listeners {
 		var err error
@@ -47,12 +46,5 @@ func (n *Node) startAuthorizer() error {
 		return nil
 	}
 	n.api.Authorizer = rules
-	loaded := false
-	n.onImage(func(image *metadata.Image, delta *metadata.Delta) {
-		if delta.ACLs || !loaded {
-			rules.Load(image.ACLs())
-			loaded = true
-		}
-	})
 	return nil
 }
