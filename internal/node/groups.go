@@ -32,6 +32,7 @@ func (n *Node) startGroups() error {
 		Metadata: func() membership.Metadata { return view.Load() },
 		Settings: n.cfg.Values,
 		Logger:   n.log,
+		Streams:  streamsCluster{n},
 	})
 	n.groups.service = service
 	watchCoordinator(n, protocol.OffsetsTopic, service)
@@ -41,6 +42,7 @@ func (n *Node) startGroups() error {
 	})
 	n.api.Add(&api.Groups{Service: service})
 	n.api.Add(&api.Coordinators{Image: n.control.quorum.Image, EnsureTopic: n.admin.topics.EnsureInternal})
+	n.startStreams()
 	return nil
 }
 

@@ -1,0 +1,156 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/api"
+	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/controller"
+	"github.com/millrace-io/millrace/internal/group/streams"
+	"github.com/millrace-io/millrace/internal/peer"
+	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/topology"
+)
+
+const (
+	// measureTimeout keeps a dead broker from delaying the rebalance that its
+	// death may have caused.
+	measureTimeout = 500 * time.Millisecond
+
+	// A client takes some hundreds of milliseconds to promote a task, and may park
+	// a new fetch at any moment of them.
+	expediteFor   = time.Second
+	expediteEvery = 25 * time.Millisecond
+)
+
+func (n *Node) startStreams() {
+	n.api.Add(&api.Streams{Service: n.groups.service, Image: n.control.quorum.Image})
+}
+
+// streamsCluster implements streams.Cluster.
+type streamsCluster struct{ n *Node }
+
+func (c streamsCluster) ProvideTopics(ctx context.Context, caller auth.Caller, create, grow []topology.InternalTopic) map[string]error {
+	ctx = peer.WithCaller(ctx, caller)
+	var topics []kmsg.CreateTopicsRequestTopic
+	for _, topic := range create {
+		wanted := controller.DefaultTopic(topic.Name)
+		wanted.NumPartitions = topic.Partitions
+		if topic.ReplicationFactor != 0 {
+			wanted.ReplicationFactor = topic.ReplicationFactor
+		}
+		for _, config := range topic.Configs {
+			wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: config.Key, Value: &config.Value})
+		}
+		topics = append(topics, wanted)
+	}
+	failures := c.growTopics(ctx, grow)
+	maps.Copy(failures, c.n.admin.topics.Create(ctx, topics))
+	return failures
+}
+
+func (c streamsCluster) growTopics(ctx context.Context, topics []topology.InternalTopic) map[string]error {
+	failures := make(map[string]error)
+	if len(topics) == 0 {
+		return failures
+	}
+	req := kmsg.NewPtrCreatePartitionsRequest()
+	for _, topic := range topics {
+		req.Topics = append(req.Topics, kmsg.CreatePartitionsRequestTopic{Topic: topic.Name, Count: topic.Partitions})
+	}
+	resp, err := c.n.control.peers.Controller(ctx, req)
+	if err != nil {
+		for _, topic := range topics {
+			failures[topic.Name] = err
+		}
+		return failures
+	}
+	for _, topic := range resp.(*kmsg.CreatePartitionsResponse).Topics {
+		if err := protocol.FromWire(topic.ErrorCode, topic.ErrorMessage); err != nil {
+			failures[topic.Topic] = err
+		}
+	}
+	return failures
+}
+
+func (c streamsCluster) MeasureLogs(ctx context.Context, group string, partitions []protocol.TopicPartition) streams.Extents {
+	image := c.n.control.quorum.Image()
+	byLeader := make(map[int32][]protocol.TopicPartition)
+	for _, tp := range partitions {
+		if p := image.Partition(tp); p != nil && p.Leader >= 0 {
+			byLeader[p.Leader] = append(byLeader[p.Leader], tp)
+		}
+	}
+
+	asking, cancel := context.WithTimeout(ctx, measureTimeout)
+	defer cancel()
+	extents := make(streams.Extents, len(partitions))
+	var mu sync.Mutex
+	var leaders sync.WaitGroup
+	for leader, led := range byLeader {
+		leaders.Go(func() {
+			const earliest, latest = -2, -1
+			starts, ends := c.listOffsets(asking, leader, led, earliest), c.listOffsets(asking, leader, led, latest)
+			mu.Lock()
+			defer mu.Unlock()
+			for tp, end := range ends {
+				if start, known := starts[tp]; known {
+					extents[tp] = streams.Extent{Start: start, End: end}
+				}
+			}
+		})
+	}
+	leaders.Wait()
+	if c.n.groups.service.AddCommits(ctx, group, extents) != nil {
+		return nil
+	}
+	return extents
+}
+
+// listOffsets leaves out the partitions that the broker does not answer for.
+func (c streamsCluster) listOffsets(ctx context.Context, broker int32, partitions []protocol.TopicPartition, timestamp int64) map[protocol.TopicPartition]protocol.Offset {
+	const readCommitted = 1
+	req := kmsg.NewPtrListOffsetsRequest()
+	req.IsolationLevel = readCommitted
+	byTopic := make(map[string][]kmsg.ListOffsetsRequestTopicPartition)
+	for _, tp := range partitions {
+		byTopic[tp.Topic] = append(byTopic[tp.Topic],
+			kmsg.ListOffsetsRequestTopicPartition{Partition: tp.Partition, CurrentLeaderEpoch: -1, Timestamp: timestamp})
+	}
+	for topic, asked := range byTopic {
+		req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: asked})
+	}
+	resp, err := c.n.control.peers.Broker(ctx, broker, req)
+	if err != nil {
+		return nil
+	}
+	offsets := make(map[protocol.TopicPartition]protocol.Offset)
+	for _, topic := range resp.(*kmsg.ListOffsetsResponse).Topics {
+		for _, p := range topic.Partitions {
+			if p.ErrorCode == 0 {
+				offsets[protocol.TopicPartition{Topic: topic.Topic, Partition: p.Partition}] = protocol.Offset(p.Offset)
+			}
+		}
+	}
+	return offsets
+}
+
+func (c streamsCluster) ExpediteFetches(ctx context.Context, partitions []protocol.TopicPartition) {
+	ticker := time.NewTicker(expediteEvery)
+	defer ticker.Stop()
+	for range expediteFor / expediteEvery {
+		for _, tp := range partitions {
+			c.n.replicas.manager.ReleaseFetches(tp)
+		}
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
