@@ -112,7 +112,11 @@ func (l *loop) hurryElection(gone uint64) {
 			l.stagger += campaignStagger
 		}
 	}
-	l.campaignTimer.Reset(l.stagger)
+	if l.stagger == 0 {
+		l.campaign()
+	} else {
+		l.campaignTimer.Reset(l.stagger)
+	}
 }
 
 func (l *loop) campaign() {

@@ -109,9 +109,9 @@ func (l *loop) run() error {
 	defer l.campaignTimer.Stop()
 
 	l.fail(l.advance()) // Raft will not campaign until the known members are applied.
+	l.hurryElection(raft.None)
 	l.tryFounding()
 	l.greet()
-	l.hurryElection(raft.None)
 	for ticking := true; ; {
 		if l.fail(l.settle()); l.failure != nil {
 			return l.failure
