@@ -121,7 +121,7 @@ func (z *inflater) fill(p []byte) (n int, err error) {
 
 func (z *inflater) tooLarge() error {
 	return protocol.Errorf(kerr.MessageTooLarge,
-		"the batch decompresses to more than %d bytes; send smaller batches or raise max.decompressed.message.bytes", z.limit)
+		"the batch decompresses to more than %d bytes; send smaller batches", z.limit)
 }
 
 func (z *inflater) readAll() ([]byte, error) {

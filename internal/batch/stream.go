@@ -18,8 +18,11 @@ type stream struct {
 const maxVarint32 = binary.MaxVarintLen32
 
 // record passes over one record.
-func (s *stream) record() (timestampDelta, offsetDelta int64, hasKey bool) {
-	size := s.varint(maxVarint32)
+func (s *stream) record() (size, timestampDelta, offsetDelta int64, hasKey bool) {
+	if size, timestampDelta, offsetDelta, hasKey = s.simpleRecord(); size > 0 {
+		return size, timestampDelta, offsetDelta, hasKey
+	}
+	size = s.varint(maxVarint32)
 	start := s.passed + s.at
 	s.skip(1) // Attributes.
 	timestampDelta = s.varint(binary.MaxVarintLen64)
@@ -36,7 +39,39 @@ func (s *stream) record() (timestampDelta, offsetDelta int64, hasKey bool) {
 	if headers < 0 || int64(s.passed+s.at-start) != size {
 		s.bad = true
 	}
-	return timestampDelta, offsetDelta, hasKey
+	return size, timestampDelta, offsetDelta, hasKey
+}
+
+// simpleRecord is record for the common case, kept in registers: a sound record
+// that lies in the window, with no headers and only short varints. For any other
+// it returns size 0, and does not move.
+func (s *stream) simpleRecord() (size, timestampDelta, offsetDelta int64, hasKey bool) {
+	data := s.window[s.at:]
+	length, at := shortVarint(data, 0)
+	end := at + length
+	timestamp, at := shortVarint(data, at+1)
+	offset, at := shortVarint(data, at)
+	keySize, at := shortVarint(data, at)
+	valueSize, at := shortVarint(data, at+max(keySize, 0))
+	at += max(valueSize, 0)
+	if at >= len(data) || at+1 != end || data[at] != 0 || min(keySize, valueSize) < -1 {
+		return 0, 0, 0, false
+	}
+	s.at += end
+	return int64(length), int64(timestamp), int64(offset), keySize >= 0
+}
+
+// shortVarint decodes a varint of one or two bytes that is not the last byte of
+// data. Otherwise it skips to the end, so that all later calls fail too.
+func shortVarint(data []byte, at int) (value, next int) {
+	if at+1 >= len(data) || data[at]&data[at+1] >= 0x80 {
+		return 0, len(data)
+	}
+	if value = int(data[at]); value >= 0x80 {
+		at++
+		value += int(data[at])<<7 - 0x80
+	}
+	return value>>1 ^ -(value & 1), at + 1
 }
 
 // field passes over a length and that many bytes, and reports false for null.

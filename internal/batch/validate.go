@@ -12,10 +12,14 @@ import (
 // NoLimit turns off a bound on timestamps.
 const NoLimit = math.MaxInt64
 
+// maxDecompressedBatch limits what a compressed batch may expand to, unless its
+// topic allows a single record to be larger.
+const maxDecompressedBatch = 256 << 20
+
 // Rules are a topic's demands on what clients send it.
 type Rules struct {
 	MaxBytes             int   // max.message.bytes
-	MaxDecompressedBytes int   // max.decompressed.message.bytes
+	MaxDecompressedBytes int   // max.decompressed.message.bytes, which limits one record of a compressed batch.
 	RequireKeys          bool  // The topic is compacted.
 	LogAppendTime        bool  // message.timestamp.type
 	MaxBeforeMs          int64 // message.timestamp.before.max.ms
@@ -28,7 +32,7 @@ type Rules struct {
 
 // DefaultRules returns a topic's defaults.
 func DefaultRules() Rules {
-	return Rules{MaxBytes: 1<<20 + atLeaderEpoch, MaxDecompressedBytes: 256 << 20, MaxBeforeMs: NoLimit, MaxAfterMs: 3_600_000}
+	return Rules{MaxBytes: 1<<20 + atLeaderEpoch, MaxDecompressedBytes: maxDecompressedBatch, MaxBeforeMs: NoLimit, MaxAfterMs: 3_600_000}
 }
 
 // RecordErrors is the cause of a refusal that blames particular records.
@@ -171,23 +175,27 @@ type findings struct {
 }
 
 func checkRecords(b Batch, rules Rules, now int64) (findings, error) {
-	s := stream{window: b[HeaderSize:]}
+	s, maxRecord := stream{window: b[HeaderSize:]}, len(b)
 	if b.Codec() != None {
-		z, err := inflate(b.Codec(), s.window, rules.MaxDecompressedBytes)
+		z, err := inflate(b.Codec(), s.window, max(maxDecompressedBatch, min(rules.MaxDecompressedBytes, maxStoredBytes)))
 		if err != nil {
 			return findings{}, err
 		}
 		defer z.release()
-		s = stream{source: z}
+		s, maxRecord = stream{source: z}, rules.MaxDecompressedBytes
 	}
 	earliest, latest := rules.timestampBounds(now)
 	found, base := findings{maxTimestamp: NoTimestamp}, b.int64(atBaseTimestamp)
 	code := kerr.InvalidRecord
 	var blamed []RecordError
 	for i := range b.Count() {
-		timestampDelta, offsetDelta, hasKey := s.record()
+		size, timestampDelta, offsetDelta, hasKey := s.record()
 		if s.bad {
 			return found, s.explain("record %d of the %d in the batch is missing or malformed", i, b.Count())
+		}
+		if size > int64(maxRecord) {
+			return found, invalid("record %d of the batch decompresses to %d bytes but the limit is %d; "+
+				"send a smaller one or raise max.decompressed.message.bytes", i, size, maxRecord)
 		}
 		timestamp := base + timestampDelta
 		found.maxTimestamp = max(found.maxTimestamp, timestamp)

@@ -162,20 +162,29 @@ func TestValidateReadsAClientsCompression(t *testing.T) {
 func TestBombCostsLittleMemory(t *testing.T) {
 	const size = 32 << 20
 	rules := DefaultRules()
-	rules.MaxBytes, rules.MaxDecompressedBytes = size, size
-	zeros := make([]byte, size)
-	for _, codec := range codecs[1:] {
-		w := Builder{Codec: codec}
-		w.Add(now, nil, zeros)
-		bomb := w.Build()
+	rules.MaxBytes = size
+	check := func(bomb Batch, recordLimit int, want error) {
+		t.Helper()
+		rules.MaxDecompressedBytes = recordLimit
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
 		_, err := Validate(bomb, rules, now)
 		runtime.ReadMemStats(&after)
-		if cost := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, kerr.MessageTooLarge) || cost > size/4 {
-			t.Errorf("%v: %v, after allocating %d bytes", codec, err, cost)
+		if cost := after.TotalAlloc - before.TotalAlloc; !errors.Is(err, want) || cost > size/4 {
+			t.Errorf("%v: %v, after allocating %d bytes", bomb.Codec(), err, cost)
 		}
 	}
+	var w Builder
+	w.Add(now, nil, make([]byte, size))
+	for _, w.Codec = range codecs[1:] {
+		bomb := w.Build()
+		check(bomb, 2*size, nil)
+		check(bomb, size, kerr.InvalidRecord)
+	}
+	const frames = maxDecompressedBatch / size
+	bomb := w.Build()
+	check(counting(frames)(append(bomb, bytes.Repeat(bomb[HeaderSize:], frames-1)...)).seal(), 2*size, kerr.MessageTooLarge)
+
 	liar := edited(Snappy, func(b Batch) Batch { return append(b[:HeaderSize], "\xff\xff\xff\x07\x00a"...) })
 	if _, err := Validate(liar, rules, now); !errors.Is(err, kerr.InvalidRecord) {
 		t.Errorf("a snappy block that overstates its size: %v", err)
@@ -207,9 +216,7 @@ func FuzzValidate(f *testing.F) {
 		if reseal && len(b) >= HeaderSize {
 			b.seal()
 		}
-		rules := DefaultRules()
-		rules.MaxDecompressedBytes = 1 << 20
-		b, err := Validate(b, rules, now)
+		b, err := Validate(b, DefaultRules(), now)
 		if err != nil {
 			if _, coded := errors.AsType[*kerr.Error](err); !coded {
 				t.Fatalf("%v has no code", err)

@@ -120,14 +120,12 @@ func (c *cleaner) clean(b batch.Batch, endsSegment bool) (batch.Batch, error) {
 }
 
 func (c *cleaner) judge(r batch.Record, expired bool) batch.Verdict {
-	if r.Offset >= c.learned {
+	switch {
+	case r.Offset >= c.learned:
 		return batch.Keep
-	}
-	if r.Key == nil { // Written before the topic became compacted.
+	case r.Key == nil: // Written before the topic became compacted.
 		return batch.Drop
-	}
-	switch newest, seen := c.newest.get(r.Key); {
-	case seen && newest > r.Offset, r.Value == nil && expired:
+	case c.newest.superseded(r.Key, r.Offset), r.Value == nil && expired:
 		return batch.Drop
 	case r.Value == nil:
 		return batch.KeepUntilHorizon

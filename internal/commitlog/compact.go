@@ -82,6 +82,8 @@ func (l *Log) Compact(ctx context.Context, memory int) (CompactStats, error) {
 		return p.stats, nil
 	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
 		return p.stats, err
+	case err != nil && l.Err() != nil: // Such as a removal, which explains the rest.
+		return p.stats, l.Err()
 	default:
 		return p.stats, storageError(err)
 	}

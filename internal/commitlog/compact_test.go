@@ -199,17 +199,23 @@ func TestKeyMapSurvivesCollisionsAndKeepsItsBudget(t *testing.T) {
 	const budget = 20_000
 	m := newKeyMap(budget)
 	m.hash = func([]byte) uint64 { return 7 }
-	n := 0
-	for m.put(fmt.Append(nil, n), protocol.Offset(n)) {
+	const first = 5000
+	m.put([]byte("again"), first)
+	m.put([]byte("again"), first+1)
+	n := 2
+	for m.put(fmt.Append(nil, n), protocol.Offset(first+n)) {
 		n++
 	}
-	if used := 8*len(m.slots) + cap(m.entries); used > budget || n < budget/50 {
-		t.Errorf("%d keys take %d bytes", n, used)
+	if m.size() > budget || n < budget/50 {
+		t.Errorf("%d keys take %d bytes", n, m.size())
 	}
-	for i := range n + 1 {
-		if offset, ok := m.get(fmt.Append(nil, i)); ok != (i < n) || (ok && offset != protocol.Offset(i)) {
-			t.Fatalf("key %d has offset %d, %v", i, offset, ok)
+	for i := 2; i <= n; i++ {
+		key := fmt.Append(nil, i)
+		if m.superseded(key, 0) != (i < n) || m.superseded(key, protocol.Offset(first+i)) {
+			t.Fatalf("key %d of %d is misjudged", i, n)
 		}
 	}
-	equal(t, "whether a known key fits", m.put([]byte("0"), 99), true)
+	equal(t, "whether a repeated key's first record goes", m.superseded([]byte("again"), first), true)
+	equal(t, "whether its second goes", m.superseded([]byte("again"), first+1), false)
+	equal(t, "whether a record beyond a vast gap fits", m.put([]byte("again"), math.MaxInt64), false)
 }

@@ -20,6 +20,11 @@ type keyMap struct {
 	// place in entries plus one.
 	slots   []uint64
 	entries []byte // Each is an offset, the key's length as a varint, and the key.
+
+	// displaced has a bit for each offset from first on, set if a later record has
+	// the same key. It spares those records a second look-up, which misses the cache.
+	first     protocol.Offset
+	displaced []uint64
 }
 
 const minKeySlots = 16
@@ -48,27 +53,51 @@ func (m *keyMap) find(key []byte, tag uint32) (slot int, offset []byte) {
 	return slot, nil
 }
 
-func (m *keyMap) get(key []byte) (protocol.Offset, bool) {
-	if _, offset := m.find(key, uint32(m.hash(key))); offset != nil {
-		return protocol.Offset(be.Uint64(offset)), true
+// superseded reports whether a later record has the same key. The record was
+// either put, or precedes all that were.
+func (m *keyMap) superseded(key []byte, offset protocol.Offset) bool {
+	if m.count > 0 && offset >= m.first {
+		bit := uint64(offset - m.first)
+		return bit/64 < uint64(len(m.displaced)) && m.displaced[bit/64]&(1<<(bit%64)) != 0
 	}
-	return 0, false
+	_, newest := m.find(key, uint32(m.hash(key)))
+	return newest != nil
 }
 
-// put reports false if the key is new and there is no room. The first key always
-// fits, so that compaction always advances.
+func (m *keyMap) size() int { return 8*len(m.slots) + cap(m.entries) + 8*cap(m.displaced) }
+
+// put takes records in order, and reports false if there is no room. The first
+// always fits, so that compaction always advances.
 func (m *keyMap) put(key []byte, offset protocol.Offset) bool {
-	tag := uint32(m.hash(key))
-	slot, stored := m.find(key, tag)
-	if stored != nil {
-		be.PutUint64(stored, uint64(offset))
-		return true
+	if m.count == 0 {
+		m.first = offset
 	}
+	if words := int64(offset-m.first)/64 + 1; words > int64(len(m.displaced)) {
+		more := words + words/4 - int64(len(m.displaced))
+		if m.count > 0 && more > int64(m.budget-m.size())/8 {
+			return false
+		}
+		m.displaced = append(make([]uint64, 0, len(m.displaced)+int(more)), m.displaced...)
+		m.displaced = m.displaced[:cap(m.displaced)]
+	}
+	tag := uint32(m.hash(key))
+	slot, newest := m.find(key, tag)
+	if newest == nil {
+		return m.insert(key, offset, tag, slot)
+	}
+	bit := be.Uint64(newest) - uint64(m.first)
+	m.displaced[bit/64] |= 1 << (bit % 64)
+	be.PutUint64(newest, uint64(offset))
+	return true
+}
+
+func (m *keyMap) insert(key []byte, offset protocol.Offset, tag uint32, slot int) bool {
 	slots, size := len(m.slots), len(m.entries)+8+binary.MaxVarintLen32+len(key)
 	if 4*(m.count+1) > 3*slots {
 		slots *= 2
 	}
-	if m.count > 0 && 8*slots+max(size, cap(m.entries)) > m.budget {
+	spare := m.budget - 8*slots - max(size, cap(m.entries)) - 8*cap(m.displaced)
+	if m.count > 0 && spare < 0 {
 		return false
 	}
 	if slots > len(m.slots) {
@@ -76,8 +105,8 @@ func (m *keyMap) put(key []byte, offset protocol.Offset) bool {
 		slot, _ = m.find(key, tag)
 	}
 	if size > cap(m.entries) {
-		// Half of what is left stays free for the slots, which also grow.
-		room := min(size, max(0, m.budget-8*slots-size)/2)
+		// Half of what is spare stays so, for the other tables also grow.
+		room := min(size, max(0, spare)/2)
 		m.entries = append(make([]byte, 0, size+room), m.entries...)
 	}
 	m.slots[slot] = uint64(tag)<<32 | uint64(len(m.entries)+1)
