@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
@@ -29,6 +30,7 @@ type builder struct {
 	touchedTopics  []protocol.UUID
 	touchedBrokers []int32
 	touchedGroups  []string
+	touchedACLs    []string
 }
 
 func (m *Image) build(records []Record) (*builder, error) {
@@ -43,6 +45,8 @@ func (m *Image) build(records []Record) (*builder, error) {
 		topicsByMetric: m.topicsByMetric.fork(),
 		brokerSettings: m.brokerSettings.fork(),
 		groupSettings:  m.groupSettings.fork(),
+		acls:           m.acls.fork(),
+		credentials:    m.credentials.fork(),
 		partitions:     m.partitions,
 	}}
 	for _, r := range records {
@@ -81,10 +85,24 @@ func (b *builder) apply(r Record) error {
 		return b.setOverrides(r.Settings)
 	case r.NextProducerID != nil:
 		b.NextProducerID = *r.NextProducerID
+	case r.ACL != nil:
+		b.acls.Set(b.touchACL(*r.ACL), *r.ACL)
+	case r.RemoveACL != nil:
+		b.acls.Delete(b.touchACL(*r.RemoveACL))
+	case r.Credential != nil:
+		b.credentials.Set(accountKey(r.Credential.Account), r.Credential)
+	case r.RemoveCredential != nil:
+		b.credentials.Delete(accountKey(*r.RemoveCredential))
 	default:
 		return errors.New("this build does not know its kind; run a newer Millrace")
 	}
 	return nil
+}
+
+func (b *builder) touchACL(a auth.ACL) (key string) {
+	key = aclKey(a)
+	b.touchedACLs = append(b.touchedACLs, key)
+	return key
 }
 
 func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_") }

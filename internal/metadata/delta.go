@@ -21,6 +21,8 @@ type Delta struct {
 	BrokerSettings bool
 	// Groups lists the groups whose overrides changed.
 	Groups []string
+	// ACLs is set if any came or went.
+	ACLs bool
 }
 
 // TopicDelta is the change to one topic id.
@@ -43,6 +45,7 @@ func Diff(old, next *Image) *Delta {
 		}
 		b.touchedBrokers = append(b.touchedBrokers, m.brokers.Keys()...)
 		b.touchedGroups = append(b.touchedGroups, m.groupSettings.Keys()...)
+		b.touchedACLs = append(b.touchedACLs, m.acls.Keys()...)
 	}
 	return b.delta(old)
 }
@@ -78,6 +81,7 @@ func (b *builder) delta(old *Image) *Delta {
 	d.Groups = slices.DeleteFunc(slices.Compact(b.touchedGroups), func(id string) bool {
 		return maps.Equal(old.groupSettings.get(id), b.groupSettings.get(id))
 	})
+	d.ACLs = slices.ContainsFunc(b.touchedACLs, func(key string) bool { return old.acls.get(key) != b.acls.get(key) })
 	return d
 }
 

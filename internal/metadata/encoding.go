@@ -92,6 +92,12 @@ func (m *Image) EncodeSnapshot() []byte {
 	for _, name := range m.groupSettings.Keys() {
 		settings(Resource{GroupResource, name})
 	}
+	for a := range m.ACLs() {
+		records = append(records, Record{ACL: &a})
+	}
+	for c := range m.Credentials() {
+		records = append(records, Record{Credential: c})
+	}
 	return encode(snapshot{m.Offset, records})
 }
 

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"strconv"
 
+	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/protocol"
 )
@@ -26,6 +27,8 @@ type Image struct {
 	topicsByMetric tree[string, *Topic]
 	brokerSettings tree[string, map[string]string]
 	groupSettings  tree[string, map[string]string]
+	acls           tree[string, auth.ACL]
+	credentials    tree[string, *auth.Credential]
 	partitions     int
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"pgregory.net/rapid"
 
+	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/protocol"
 )
@@ -39,6 +40,11 @@ func apply(t interface{ Fatal(...any) }, m *Image, records ...Record) (*Image, *
 	return next, delta
 }
 
+var (
+	sampleACL     = auth.ACL{Type: 2, Name: "orders", Pattern: 3, Principal: "User:alice", Host: "*", Operation: auth.Write, Permission: 3}
+	sampleAccount = auth.Account{User: "alice", Mechanism: auth.SHA512}
+)
+
 // sample uses every field of every kind of record that a snapshot holds.
 func sample() []Record {
 	return []Record{
@@ -59,11 +65,14 @@ func sample() []Record {
 		{Settings: &SettingsRecord{Resource{BrokerResource, "1"}, map[string]string{"log.retention.ms": "3"}}},
 		{Settings: &SettingsRecord{Resource{GroupResource, "not UTF-8: \xff"}, map[string]string{"streams.num.standby.replicas": "1"}}},
 		{NextProducerID: new(int64(2000))},
+		{ACL: &sampleACL},
+		{Credential: &auth.Credential{Account: sampleAccount, Iterations: 4096, Salt: []byte{1}, StoredKey: []byte{2}, ServerKey: []byte{3}}},
 	}
 }
 
 func sampleWithRemovals() []Record {
-	return append(sample(), Record{RemoveBroker: new(int32(0))}, Record{RemoveTopic: new(topicID(1))})
+	return append(sample(), Record{RemoveBroker: new(int32(0))}, Record{RemoveTopic: new(topicID(1))},
+		Record{RemoveACL: &sampleACL}, Record{RemoveCredential: &sampleAccount})
 }
 
 // contents is all that a reader can see of an image.
@@ -71,6 +80,7 @@ func contents(m *Image) []any {
 	all := []any{
 		m.Offset, m.ClusterID, m.NextProducerID, m.PartitionCount(),
 		slices.Collect(m.Features()), slices.Collect(m.Brokers()), m.brokerSettings.Keys(), m.brokerSettings.Values(),
+		slices.Collect(m.ACLs()), slices.Collect(m.Credentials()),
 	}
 	for t := range m.Topics() {
 		all = append(all, t, m.TopicByID(t.ID), m.Colliding(t.Name))
@@ -173,7 +183,10 @@ func drawRecord(t *rapid.T, m *Image) Record {
 	}
 	name := fmt.Sprint("t", small())
 	topic := m.Topic(name)
-	switch kind := rapid.IntRange(0, 9).Draw(t, "kind"); {
+	switch kind := rapid.IntRange(0, 11).Draw(t, "kind"); {
+	case kind >= 10:
+		acl, account := &auth.ACL{Name: name}, auth.Account{User: name}
+		return []Record{{ACL: acl}, {RemoveACL: acl}, {Credential: &auth.Credential{Account: account}}, {RemoveCredential: &account}}[small()]
 	case kind == 0:
 		return Record{Feature: &Feature{name, int16(small())}}
 	case kind == 1:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/protocol"
 )
@@ -26,6 +27,11 @@ type Record struct {
 	Partition      *PartitionRecord `cbor:"7,keyasint,omitempty"`
 	Settings       *SettingsRecord  `cbor:"8,keyasint,omitempty"`
 	NextProducerID *int64           `cbor:"9,keyasint,omitempty"`
+
+	ACL              *auth.ACL        `cbor:"10,keyasint,omitempty"`
+	RemoveACL        *auth.ACL        `cbor:"11,keyasint,omitempty"`
+	Credential       *auth.Credential `cbor:"12,keyasint,omitempty"`
+	RemoveCredential *auth.Account    `cbor:"13,keyasint,omitempty"`
 }
 
 // Feature is a finalized feature. Level 0 turns it off.
