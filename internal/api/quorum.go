@@ -18,7 +18,7 @@ type Quorum struct {
 func (a *Quorum) routes() []route {
 	return []route{
 		handle(0, 0, a.envelope).betweenNodes(),
-		handle(0, 0, a.exchange).betweenNodes(),
+		handle(0, 0, a.exchange).on(ControllerListener),
 		handle(0, 2, a.describeQuorum).on(ClientListener | ControllerListener),
 	}
 }
@@ -35,5 +35,6 @@ func (a *Quorum) exchange(c *Call, req *quorum.Request) *quorum.Response {
 	if !c.Allowed(auth.ClusterAction, auth.Cluster) {
 		return nil
 	}
+	c.onDisconnect(a.Quorum.OnHangUp(req))
 	return a.Quorum.Exchange(c.Context(), req)
 }

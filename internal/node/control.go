@@ -55,7 +55,7 @@ func (n *Node) startControl() error {
 		ClusterID: cmp.Or(n.dir.ClusterID, n.cfg.ClusterID), Voters: n.cfg.Voters,
 		ElectionTimeout: config.QuorumElectionTimeout.Get(n.cfg.Values),
 		SnapshotBytes:   config.MetadataSnapshotBytes.Get(n.cfg.Values),
-		FS:              n.fs, Dir: dir, Dialer: n.network, Logger: n.log, Fail: n.fail,
+		FS:              n.fs, Dir: dir, Dialer: n.security.controllers, Network: n.network, Logger: n.log, Fail: n.fail,
 	})
 	if err != nil {
 		return err
@@ -67,7 +67,10 @@ func (n *Node) startControl() error {
 			"if the cluster has other voters, start this node on an empty one", dir)
 	}
 	c.quorum = q
-	c.peers = peer.NewRouter(peer.Config{NodeID: n.cfg.ID, Listener: n.cfg.InterBroker, Dialer: n.network, Local: n.api, Cluster: q})
+	c.peers = peer.NewRouter(peer.Config{
+		NodeID: n.cfg.ID, Listener: n.cfg.InterBroker, Local: n.api, Cluster: q,
+		Controllers: n.security.controllers, Brokers: n.security.brokers,
+	})
 	n.onStop(func(context.Context) error {
 		c.peers.Close()
 		return nil

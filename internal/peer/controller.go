@@ -35,7 +35,7 @@ var errNoController = protocol.Errorf(kerr.NotController, "the quorum has no lea
 // to a minute, so a request may run twice. It returns once this node's image
 // holds whatever the request wrote.
 func (r *Router) Controller(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	resp, offset, err := r.callController(ctx, r.pool, req)
+	resp, offset, err := r.callController(ctx, r.controllers, req)
 	if err == nil && r.cfg.Cluster.Image().Offset < offset {
 		ctx, cancel := context.WithTimeout(ctx, maxImageWait)
 		defer cancel()
@@ -52,7 +52,7 @@ type Channel struct {
 }
 
 // Channel returns a channel, which the caller must close.
-func (r *Router) Channel() *Channel { return &Channel{r, newPool(r.cfg.Dialer)} }
+func (r *Router) Channel() *Channel { return &Channel{r, newPool(r.cfg.Controllers)} }
 
 // Call calls the active controller.
 func (c *Channel) Call(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {

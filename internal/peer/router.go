@@ -43,24 +43,30 @@ type Config struct {
 	NodeID int32
 	// Listener names the inter-broker listener.
 	Listener string
-	Dialer   Dialer
-	Local    Local
-	Cluster  Cluster
+	// Controllers dials controller listeners, and Brokers inter-broker ones.
+	Controllers, Brokers Dialer
+	Local                Local
+	Cluster              Cluster
 }
 
 // Router delivers requests. It sends one of version 0 in the newest version that
 // this node serves, and any other as it is. The errors that it returns are
 // failures to deliver; those inside a response are the caller's to read.
 type Router struct {
-	cfg  Config
-	pool *pool
+	cfg                  Config
+	controllers, brokers *pool
 }
 
 // NewRouter returns a router, which the caller must close.
-func NewRouter(cfg Config) *Router { return &Router{cfg, newPool(cfg.Dialer)} }
+func NewRouter(cfg Config) *Router {
+	return &Router{cfg, newPool(cfg.Controllers), newPool(cfg.Brokers)}
+}
 
 // Close hangs up. A call in flight runs until its context ends.
-func (r *Router) Close() { r.pool.close() }
+func (r *Router) Close() {
+	r.controllers.close()
+	r.brokers.close()
+}
 
 type (
 	callerKey    struct{}
@@ -94,7 +100,7 @@ func (r *Router) Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.R
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	resp, _, err := r.send(ctx, r.pool, address, r.versioned(req))
+	resp, _, err := r.send(ctx, r.brokers, address, r.versioned(req))
 	return resp, err
 }
 
@@ -132,7 +138,7 @@ func (r *Router) Dial(ctx context.Context, id int32) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Connect(ctx, r.cfg.Dialer, address)
+	return Connect(ctx, r.cfg.Brokers, address)
 }
 
 // Open runs a request from another node's router.

@@ -66,7 +66,7 @@ func hostOf(id int32) string { return fmt.Sprint("node", id) }
 
 func (w *world) start(id int32) {
 	n := &node{w: w, host: w.fabric.Host(hostOf(id))}
-	n.Router = peer.NewRouter(peer.Config{NodeID: id, Listener: "INNER", Dialer: dialer{n}, Local: n, Cluster: w})
+	n.Router = peer.NewRouter(peer.Config{NodeID: id, Listener: "INNER", Controllers: dialer{n}, Brokers: dialer{n}, Local: n, Cluster: w})
 	listener, err := n.host.Listen(hostOf(id) + ":1")
 	if err != nil {
 		w.t.Fatal(err)
@@ -76,7 +76,7 @@ func (w *world) start(id int32) {
 	w.nodes[id] = n
 	w.handle(id, succeed)
 	limits := transport.Limits{RequestBytes: 1 << 20, ControlRequestBytes: 1 << 20, Connections: 100, ConnectionsPerIP: 100, Stall: time.Minute}
-	n.server = transport.Serve(listener, transport.NewBudget(limits), table.Opener("INNER", api.InterBrokerListener), slog.New(slog.DiscardHandler))
+	n.server = transport.Serve(listener, transport.NewBudget(limits), table.Opener("INNER", api.InterBrokerListener, &auth.Listener{}), slog.New(slog.DiscardHandler))
 }
 
 func (w *world) kill(id int32) {

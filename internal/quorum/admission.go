@@ -56,17 +56,26 @@ func (l *loop) tickAdmission(now time.Time) {
 	}
 }
 
-func (l *loop) greet() {
+// voterAddresses adds the leader to the configured voters, which may leave it out.
+func (l *loop) voterAddresses() []string {
+	var addresses []string
 	for _, v := range l.otherVoters() {
-		l.greetAt(v.Endpoint.String())
+		addresses = append(addresses, v.Endpoint.String())
 	}
-	if l.leaderHint != "" && !l.placed() {
-		l.greetAt(l.leaderHint)
+	leader := l.leaderHint
+	if m, known := l.member(l.leader()); known {
+		leader = l.addressOf(m)
 	}
+	if leader != "" && l.leader() != l.id && !slices.Contains(addresses, leader) {
+		addresses = append(addresses, leader)
+	}
+	return addresses
 }
 
-func (l *loop) greetAt(address string) {
-	l.link(time.Now(), address).add(l.identity(), func(p *parcel) { p.letter.Greeting = true })
+func (l *loop) greet() {
+	for _, address := range l.voterAddresses() {
+		l.link(time.Now(), route{address: address}).add(l.identity(), func(p *parcel) { p.letter.Greeting = true })
+	}
 }
 
 // greeted takes the answer to a greeting, or any failure to reach a node.
@@ -166,8 +175,10 @@ func (l *loop) obstacle() string {
 		faults = append(faults, "a new cluster needs every node in controller.quorum.voters to be running")
 	case l.leader() == raft.None && l.leaderHint == "":
 		faults = append(faults, "electing a leader needs a majority of the voters to be running")
+	case l.cfg.Self.Controller:
+		faults = append(faults, "the leader must be able to reach this node at "+l.addressOf(l.cfg.Self))
 	default:
-		faults = append(faults, fmt.Sprintf("the leader must be able to reach this node at %s", l.cfg.Self.Address))
+		faults = append(faults, "this node must be able to reach the leader at "+l.leaderHint)
 	}
 	return strings.Join(faults, "; ")
 }

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/api"
+	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/metadata"
 	"github.com/millrace-io/millrace/internal/protocol"
@@ -144,7 +145,7 @@ func (m *machine) tryStart() (err error) {
 	cfg := quorum.Config{
 		Self:        quorum.Member{NodeID: m.id, Directory: m.directory, Address: m.name + ":9093", Controller: slices.Contains(voters, m.id)},
 		Incarnation: protocol.NewUUID(), ClusterID: m.clusterID, ElectionTimeout: electionTimeout, SnapshotBytes: 2000,
-		FS: m.disk, Dir: logDir, Dialer: resolver{m.c, p.host}, Logger: log,
+		FS: m.disk, Dir: logDir, Dialer: resolver{m.c, p.host}, Network: p.host, Logger: log,
 		Fail: func(err error) { p.locked(func() { p.failure = err }) },
 	}
 	for _, id := range voters {
@@ -161,9 +162,11 @@ func (m *machine) tryStart() (err error) {
 		return err
 	}
 	table := api.NewServer()
-	table.Add(&api.Quorum{Quorum: p.Quorum})
+	if cfg.Self.Controller {
+		table.Add(&api.Quorum{Quorum: p.Quorum})
+	}
 	limits := transport.Limits{RequestBytes: 100 << 20, ControlRequestBytes: 1 << 20, Connections: 1000, ConnectionsPerIP: 1000, Stall: time.Minute}
-	p.server = transport.Serve(listener, transport.NewBudget(limits), table.Opener("CONTROLLER", api.ControllerListener), log)
+	p.server = transport.Serve(listener, transport.NewBudget(limits), table.Opener("CONTROLLER", api.ControllerListener, &auth.Listener{}), log)
 	p.SetLeader(p)
 	p.OnImage(m.c.checker(p))
 	p.Start()

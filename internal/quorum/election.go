@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -46,12 +47,10 @@ func (l *loop) checkElected() {
 		return
 	}
 	l.leading, l.ledTerm, l.ledSince = term, term, time.Now()
-	l.changing = false
+	l.changing, l.review = false, true
 	clear(l.senders)
-	for id, c := range l.contacts {
-		c.gone = false // It may have come back while another node led.
-		l.contacts[id] = c
-	}
+	// Anything may have happened while another node led.
+	maps.DeleteFunc(l.contacts, func(id uint64, _ contact) bool { return !l.present(l.ledSince, id) })
 	l.tell(func(c Leader) { c.Lead(protocol.LeaderEpoch(term), image) })
 	// A fresh refusal tells the controller at once who is gone, its predecessor included.
 	for _, link := range l.links {

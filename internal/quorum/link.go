@@ -6,6 +6,9 @@ import (
 	"sync"
 	"time"
 
+	pb "go.etcd.io/raft/v3/raftpb"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/millrace-io/millrace/internal/peer"
 	"github.com/millrace-io/millrace/internal/transport"
 )
@@ -20,6 +23,7 @@ const (
 	// letterTimeout grows by a second for each slowestRate bytes.
 	letterTimeout = 3 * time.Second
 	slowestRate   = 1 << 20
+	maxOverruns   = 5
 )
 
 var errHungUp = errors.New("it closed the connection")
@@ -27,23 +31,46 @@ var errHungUp = errors.New("it closed the connection")
 // link carries letters to one address. Raft repeats whatever matters, so a link
 // drops what it cannot deliver.
 type link struct {
-	address string
-	dialer  peer.Dialer
-	report  func(outcome)
-	close   context.CancelFunc
-	used    time.Time // The loop's.
+	route
+	dialer peer.Dialer
+	report func(outcome)
+	close  context.CancelFunc
+	used   time.Time // The loop's.
 
 	wake chan struct{}
 	kick chan struct{} // Cuts short the delay after a failure.
 
+	// overruns counts the letters in a row that ran out of time. Each doubles the
+	// limit, since the size of a poll's answer is not known beforehand.
+	overruns int
+
 	mu   sync.Mutex
 	next parcel
+}
+
+// route names a link. Polls wait, so they have a connection of their own.
+type route struct {
+	address string
+	polls   bool
 }
 
 // parcel is a letter, and the members that it carries a snapshot for.
 type parcel struct {
 	letter    letter
 	snapshots []uint64
+}
+
+// put reports whether there was room.
+func (p *parcel) put(m *pb.Message) bool {
+	data, err := proto.Marshal(m)
+	if err != nil || len(p.letter.Messages) >= maxQueuedMessages {
+		return false
+	}
+	p.letter.Messages = append(p.letter.Messages, data)
+	if m.GetType() == pb.MsgSnap {
+		p.snapshots = append(p.snapshots, m.GetTo())
+	}
+	return true
 }
 
 // outcome is what became of a parcel.
@@ -54,17 +81,13 @@ type outcome struct {
 	err     error
 }
 
-// add changes the next parcel, unless that is full.
-func (k *link) add(from identity, change func(*parcel)) bool {
+// add changes the next parcel.
+func (k *link) add(from identity, change func(*parcel)) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if len(k.next.letter.Messages) >= maxQueuedMessages {
-		return false
-	}
 	k.next.letter.From = from
 	change(&k.next)
 	signal(k.wake)
-	return true
 }
 
 func (k *link) take() parcel {
@@ -120,8 +143,8 @@ func (k *link) connect(ctx context.Context) (delivered bool, err error) {
 	}
 	defer conn.Close()
 	for {
-		if p := k.take(); p.letter.Greeting || len(p.letter.Messages) > 0 {
-			answer, err := deliver(ctx, conn, p.letter)
+		if p := k.take(); p.letter.Greeting || p.letter.Poll || len(p.letter.Messages) > 0 {
+			answer, err := k.deliver(ctx, conn, p.letter)
 			if err != nil {
 				return delivered, err
 			}
@@ -138,16 +161,20 @@ func (k *link) connect(ctx context.Context) (delivered bool, err error) {
 	}
 }
 
-func deliver(ctx context.Context, conn *peer.Conn, letter letter) (answer, error) {
+func (k *link) deliver(ctx context.Context, conn *peer.Conn, letter letter) (answer, error) {
 	size := 0
 	for _, m := range letter.Messages {
 		size += len(m)
 	}
-	ctx, cancel := context.WithTimeout(ctx, letterTimeout+time.Duration(size/slowestRate)*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, letterTimeout<<k.overruns+time.Duration(size/slowestRate)*time.Second)
 	defer cancel()
 	resp, err := conn.Call(ctx, &Request{letter: letter})
 	if err != nil {
+		if ctx.Err() != nil {
+			k.overruns = min(k.overruns+1, maxOverruns)
+		}
 		return answer{}, err
 	}
+	k.overruns = 0
 	return resp.(*Response).answer, nil
 }

@@ -39,6 +39,7 @@ type loop struct {
 
 	ticks int
 	network
+	mail
 	election
 	admission
 	membership
@@ -47,7 +48,7 @@ type loop struct {
 func newLoop(cfg Config, q *Quorum) (*loop, error) {
 	l := &loop{
 		cfg: cfg, id: cfg.Self.raftID(), q: q, state: emptyState(),
-		network: newNetwork(), admission: newAdmission(), membership: newMembership(),
+		network: newNetwork(), mail: newMail(), admission: newAdmission(), membership: newMembership(),
 	}
 	var snap *snapshot
 	var err error
@@ -112,6 +113,7 @@ func (l *loop) run() error {
 	l.hurryElection(raft.None)
 	l.tryFounding()
 	l.greet()
+	l.poll(time.Now())
 	for ticking := true; ; {
 		if l.fail(l.settle()); l.failure != nil {
 			return l.failure
@@ -150,7 +152,7 @@ func (l *loop) tickInterval() time.Duration { return l.cfg.ElectionTimeout / tic
 
 // solitary reports that there is nobody to hear from, and so no use for a clock.
 func (l *loop) solitary() bool {
-	return l.leading != 0 && len(l.state.members) == 1 && len(l.otherVoters()) == 0
+	return l.leading != 0 && len(l.state.members) == 1 && len(l.otherVoters()) == 0 && len(l.polls) == 0
 }
 
 func (l *loop) tick(now time.Time) {
@@ -158,6 +160,8 @@ func (l *loop) tick(now time.Time) {
 	l.raft.Tick()
 	l.forgetSilentLeader(now)
 	l.tickAdmission(now)
+	l.tickMail(now)
+	l.review = true
 	l.closeIdleLinks(now)
 }
 
@@ -185,6 +189,7 @@ func (l *loop) settle() error {
 			return fmt.Errorf("cannot write the metadata log in %q (%w); check the disk and its free space, then restart the node", l.cfg.Dir, err)
 		}
 		l.send(now)
+		l.answerPolls(now)
 		l.announce()
 		l.checkAdmitted()
 		l.q.publisher.add(l.news)
@@ -281,7 +286,7 @@ func (l *loop) applyChange(data []byte) error {
 		l.state.members[member.raftID()] = member
 	}
 	delete(l.senders, member.raftID())
-	l.changing = false
+	l.changing, l.review = false, true
 	// After a restart, an election must not wait for a voter that was removed.
 	l.store.dirty = true
 	return nil

@@ -3,6 +3,7 @@ package quorum
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"go.etcd.io/raft/v3"
@@ -24,13 +25,14 @@ type membership struct {
 	// claims holds when each process first asked for a node id that was taken.
 	claims   map[protocol.UUID]time.Time
 	changing bool // Raft takes one change at a time.
+	review   bool // The members are due for a look.
 }
 
 type contact struct {
 	incarnation protocol.UUID
 	heard       time.Time
 	caughtUp    time.Time
-	gone        bool // Its port has since refused, or another directory answers there.
+	gone        bool // It has since hung up or refused, or another directory answers at its address.
 }
 
 func newMembership() membership {
@@ -83,21 +85,26 @@ func (l *loop) matches() map[uint64]uint64 {
 // twin returns another directory with the same node id. There is one while an
 // empty directory takes over from a lost one.
 func (l *loop) twin(m Member) (Member, bool) {
-	for _, id := range l.state.memberIDs() {
-		if other := l.state.members[id]; other.NodeID == m.NodeID && other.Directory != m.Directory {
+	for _, other := range l.state.members {
+		if other.NodeID == m.NodeID && other.Directory != m.Directory {
 			return other, true
 		}
 	}
 	return Member{}, false
 }
 
-func (l *loop) hasTwin(m Member) bool {
-	for _, other := range l.state.members {
-		if other.NodeID == m.NodeID && other.Directory != m.Directory {
-			return true
-		}
+// mayBeServing reports whether the member's directory is that of an unfenced broker.
+func (l *loop) mayBeServing(m Member) bool {
+	b := l.state.image.Broker(m.NodeID)
+	return b != nil && !b.Fenced && slices.Contains(b.Directories, m.Directory)
+}
+
+// reportGone tells the controller, unless the node id has passed to another directory.
+func (l *loop) reportGone(m Member) {
+	b := l.state.image.Broker(m.NodeID)
+	if l.leading != 0 && (b == nil || len(b.Directories) == 0 || slices.Contains(b.Directories, m.Directory)) {
+		l.tell(func(c Leader) { c.Unreachable(m.NodeID) })
 	}
-	return false
 }
 
 // admit answers a greeting with a refusal, or else does what it can for now. The
@@ -158,19 +165,21 @@ func (l *loop) claim(now time.Time, from identity) (Member, verdict) {
 // reconcile takes the next step towards one member for each node, voting if and
 // only if it is a controller.
 func (l *loop) reconcile(now time.Time) {
-	if l.leading == 0 || l.changing {
+	if l.leading == 0 || l.changing || !l.review {
 		return
 	}
+	l.review = false
 	if l.state.members[l.id] != l.cfg.Self {
 		l.change(pb.ConfChangeUpdateNode, l.cfg.Self, "")
 	}
 	for _, id := range l.state.memberIDs() {
 		m, votes := l.state.members[id], l.state.votes(id)
 		fit := l.present(now, id) && now.Sub(l.contacts[id].caughtUp) < l.cfg.ElectionTimeout
-		switch {
-		case l.hasTwin(m):
+		switch twin, twinned := l.twin(m); {
+		case twinned:
 			// Waiting for the newcomer to catch up proves that the address leads to it.
-			if twin, _ := l.twin(m); (fit || id == l.id) && l.absent(now, twin.raftID()) {
+			if (fit || id == l.id) && l.absent(now, twin.raftID()) {
+				l.reportGone(twin)
 				l.change(pb.ConfChangeRemoveNode, twin, "Removing a node's former directory from the quorum")
 			}
 		case id == l.id:
@@ -193,8 +202,8 @@ func (l *loop) change(kind pb.ConfChangeType, m Member, announcement string) {
 		return
 	}
 	l.changing = true
-	if kind == pb.ConfChangeAddLearnerNode {
-		l.contacts[m.raftID()] = contact{incarnation: l.contacts[m.raftID()].incarnation, heard: time.Now()}
+	if id := m.raftID(); id != l.id && kind != pb.ConfChangeRemoveNode && l.state.members[id] != m {
+		l.contacts[id] = contact{heard: time.Now()} // It has just greeted.
 	}
 	if announcement != "" {
 		l.cfg.Logger.Info(announcement, "node", m.NodeID, "directory", m.Directory)

@@ -20,13 +20,13 @@ const (
 
 // network is the loop's side of its links.
 type network struct {
-	links map[string]*link
+	links map[route]*link
 	// senders holds leaders and candidates as they describe themselves. A node
 	// that is behind must answer them before its own list of members is right.
 	senders map[uint64]Member
 }
 
-func newNetwork() network { return network{map[string]*link{}, map[uint64]Member{}} }
+func newNetwork() network { return network{map[route]*link{}, map[uint64]Member{}} }
 
 func (l *loop) identity() identity {
 	self := identity{Member: l.cfg.Self, Incarnation: l.cfg.Incarnation, Cluster: l.cfg.ClusterID}
@@ -60,16 +60,16 @@ func (l *loop) addressOf(m Member) string {
 	return m.Address
 }
 
-func (l *loop) link(now time.Time, address string) *link {
-	k := l.links[address]
+func (l *loop) link(now time.Time, to route) *link {
+	k := l.links[to]
 	if k == nil {
 		ctx, cancel := context.WithCancel(l.q.ctx)
 		k = &link{
-			address: address, dialer: l.cfg.Dialer, close: cancel,
+			route: to, dialer: l.cfg.Dialer, close: cancel,
 			wake: make(chan struct{}, 1), kick: make(chan struct{}, 1),
-			report: func(o outcome) { _ = l.q.post(ctx, func() { l.delivered(o) }) },
+			report: func(o outcome) { _ = l.q.post(ctx, func() { l.delivered(time.Now(), o) }) },
 		}
-		l.links[address] = k
+		l.links[to] = k
 		l.q.running.Go(func() { k.run(ctx) })
 	}
 	k.used = now
@@ -77,24 +77,22 @@ func (l *loop) link(now time.Time, address string) *link {
 }
 
 func (l *loop) closeIdleLinks(now time.Time) {
-	for address, k := range l.links {
+	for to, k := range l.links {
 		if now.Sub(k.used) > maxLinkIdle {
 			k.close()
-			delete(l.links, address)
+			delete(l.links, to)
 		}
 	}
 }
 
 func (l *loop) send(now time.Time) {
 	for _, m := range l.outbox {
-		to, known := l.member(m.GetTo())
-		data, err := proto.Marshal(m)
-		queued := known && err == nil && l.link(now, l.addressOf(to)).add(l.identity(), func(p *parcel) {
-			p.letter.Messages = append(p.letter.Messages, data)
-			if m.GetType() == pb.MsgSnap {
-				p.snapshots = append(p.snapshots, m.GetTo())
-			}
-		})
+		queued := false
+		if to, known := l.member(m.GetTo()); to.Controller {
+			l.link(now, route{address: l.addressOf(to)}).add(l.identity(), func(p *parcel) { queued = p.put(m) })
+		} else if known {
+			queued = l.mailboxOf(now, m.GetTo()).put(m)
+		}
 		if !queued {
 			l.reportLost(m.GetTo())
 		}
@@ -110,64 +108,75 @@ func (l *loop) reportLost(id uint64) {
 }
 
 // delivered takes a link's report.
-func (l *loop) delivered(o outcome) {
+func (l *loop) delivered(now time.Time, o outcome) {
 	for _, id := range o.snapshots {
 		l.raft.ReportSnapshot(id, raft.SnapshotFinish)
 	}
-	if o.answer.Stopping {
+	switch {
+	case o.answer.Stopping:
 		return
-	}
-	if o.err != nil || o.letter.Greeting {
+	case o.letter.Poll:
+		l.collect(now, o)
+	case o.letter.Greeting || o.err != nil:
 		l.greeted(o)
 	}
 	refused := transport.IsRefused(o.err)
-	if lead, known := l.member(l.leader()); refused && known && l.leader() != l.id && l.addressOf(lead) == o.address {
-		l.loseLeader()
-	}
-	if l.leader() != l.id || o.err == nil && l.state.members[o.answer.From.Member.raftID()] == o.answer.From.Member && !l.hasTwin(o.answer.From.Member) {
+	if l.leader() != l.id {
+		if lead, known := l.member(l.leader()); refused && known && l.addressOf(lead) == o.address {
+			l.loseLeader()
+		}
 		return
 	}
+	// The letter did not reach any member at that address but the one that answered.
 	for id, m := range l.state.members {
-		if id == l.id || l.addressOf(m) != o.address || o.err == nil && m.Directory == o.answer.From.Member.Directory {
+		if id == l.id || !m.Controller || m.Directory == o.answer.From.Member.Directory || l.addressOf(m) != o.address {
 			continue
 		}
 		l.reportLost(id)
 		if refused || o.err == nil {
 			l.markGone(id)
 		}
-		if refused && l.leading != 0 && !l.hasTwin(m) {
-			l.tell(func(c Leader) { c.Unreachable(m.NodeID) })
+		if refused {
+			l.reportGone(m)
 		}
 	}
 }
 
-// receive takes a letter.
-func (l *loop) receive(now time.Time, in letter) answer {
+// receive takes a letter. reply has room for the answer.
+func (l *loop) receive(now time.Time, in letter, reply chan<- answer) {
 	out := answer{From: l.identity()}
-	if in.Greeting {
-		out.Voters = l.configuredIDs()
-	}
-	if l.foreign(in.From) {
+	switch {
+	case l.foreign(in.From):
 		l.warn(now, fmt.Sprintf("Refused node %d at %q: it is of cluster %s, and this is cluster %s",
 			in.From.Member.NodeID, in.From.Member.Address, in.From.Cluster, out.From.Cluster))
-		return out
-	}
-	if k := l.links[l.addressOf(in.From.Member)]; k != nil {
-		signal(k.kick)
-	}
-	for _, data := range in.Messages {
-		var m pb.Message
-		if proto.Unmarshal(data, &m) == nil && m.GetTo() == l.id && m.GetFrom() == in.From.Member.raftID() && m.GetFrom() != l.id {
-			l.step(now, in.From, &m)
+	case in.Poll:
+		l.hold(poll{in.From, now, reply})
+		return
+	default:
+		if k := l.links[route{address: l.addressOf(in.From.Member)}]; k != nil {
+			signal(k.kick)
+		}
+		l.stepAll(now, in.From, in.Messages)
+		if in.Greeting {
+			out.Refusal = l.admit(now, in.From)
 		}
 	}
 	if in.Greeting {
+		out.Voters = l.configuredIDs()
 		if lead, known := l.member(l.leader()); known {
 			out.Leader = l.addressOf(lead)
 		}
-		out.Refusal = l.admit(now, in.From)
 	}
-	return out
+	reply <- out
+}
+
+func (l *loop) stepAll(now time.Time, from identity, messages [][]byte) {
+	for _, data := range messages {
+		var m pb.Message
+		if proto.Unmarshal(data, &m) == nil && m.GetTo() == l.id && m.GetFrom() == from.Member.raftID() && m.GetFrom() != l.id {
+			l.step(now, from, &m)
+		}
+	}
 }
 
 func (l *loop) step(now time.Time, from identity, m *pb.Message) {

@@ -38,10 +38,12 @@ type Config struct {
 	// SnapshotBytes is how much the log grows before a snapshot replaces it.
 	SnapshotBytes int64
 
-	FS     vfs.FS
-	Dir    string
-	Dialer peer.Dialer
-	Logger *slog.Logger
+	FS  vfs.FS
+	Dir string
+	// Dialer reaches controller listeners. Network only tries whether a port is open.
+	Dialer  peer.Dialer
+	Network peer.Dialer
+	Logger  *slog.Logger
 	// Fail is told, once, why the quorum has stopped by itself.
 	Fail func(error)
 }
@@ -209,13 +211,28 @@ func (q *Quorum) HandOver(ctx context.Context) {
 	}
 }
 
-// Exchange takes another node's greeting or Raft messages.
+// Exchange answers another node's letter.
 func (q *Quorum) Exchange(ctx context.Context, req *Request) *Response {
-	answer, err := ask(ctx, q, func() answer { return q.loop.receive(time.Now(), req.letter) })
-	if err != nil {
-		answer.Stopping = true
+	reply := make(chan answer, 1)
+	if q.post(ctx, func() { q.loop.receive(time.Now(), req.letter, reply) }) == nil {
+		select {
+		case answer := <-reply:
+			return &Response{answer: answer}
+		case <-ctx.Done():
+		case <-q.ctx.Done():
+		}
 	}
-	return &Response{answer: answer}
+	return &Response{answer: answer{Stopping: true}}
+}
+
+// OnHangUp returns what to call when the connection that brought a request ends.
+func (q *Quorum) OnHangUp(req *Request) func() {
+	from := req.letter.From
+	return func() {
+		if !from.Member.Controller {
+			_ = q.post(q.ctx, func() { q.loop.hungUp(from) })
+		}
+	}
 }
 
 // ask runs a function on the loop.

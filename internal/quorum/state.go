@@ -19,7 +19,7 @@ import (
 type Member struct {
 	NodeID    int32         `cbor:"1,keyasint"`
 	Directory protocol.UUID `cbor:"2,keyasint"`
-	// Address takes its Raft traffic: a controller's listener, or else the
+	// Address is its controller listener or, if it is only a broker, its
 	// inter-broker one.
 	Address string `cbor:"3,keyasint,omitempty"`
 	// Controller asks for a vote, which comes once the member has caught up.

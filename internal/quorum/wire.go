@@ -22,16 +22,19 @@ type letter struct {
 	// Greeting asks who the other node is and, if it leads, to be a member.
 	Greeting bool     `cbor:"2,keyasint,omitempty"`
 	Messages [][]byte `cbor:"3,keyasint,omitempty"` // In Raft's own encoding.
+	// Poll, alone in its letter, waits for messages to come back in the answer.
+	Poll bool `cbor:"4,keyasint,omitempty"`
 }
 
-// answer has only From, unless the letter was a greeting. Raft's replies travel as
-// letters of their own.
+// answer has only From, unless the letter was a greeting or a poll. Raft's replies
+// travel as letters of their own.
 type answer struct {
 	From     identity `cbor:"1,keyasint"`
 	Stopping bool     `cbor:"2,keyasint,omitempty"` // Nothing was read, and From is empty.
 	Voters   []int32  `cbor:"3,keyasint,omitempty"` // As configured.
 	Leader   string   `cbor:"4,keyasint,omitempty"` // Its address.
 	Refusal  string   `cbor:"5,keyasint,omitempty"` // Why the greeter must stop.
+	Messages [][]byte `cbor:"6,keyasint,omitempty"`
 }
 
 // Request is the API that carries the quorum's traffic.
