@@ -101,6 +101,12 @@ func TestAdminErrorCodes(t *testing.T) {
 	feature := func(name string, level int16, kind int8) kmsg.Request {
 		return &kmsg.UpdateFeaturesRequest{TimeoutMillis: timeout, FeatureUpdates: []kmsg.UpdateFeaturesRequestFeatureUpdate{{Feature: name, MaxVersionLevel: level, UpgradeType: kind}}}
 	}
+	login := func(user string, mechanism int8, iterations int32) kmsg.AlterUserSCRAMCredentialsRequestUpsertion {
+		return kmsg.AlterUserSCRAMCredentialsRequestUpsertion{Name: user, Mechanism: mechanism, Iterations: iterations, Salt: []byte("salt"), SaltedPassword: make([]byte, 32)}
+	}
+	enrol := func(logins ...kmsg.AlterUserSCRAMCredentialsRequestUpsertion) kmsg.Request {
+		return &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: logins}
+	}
 	lookUp := func(topic kmsg.MetadataRequestTopic) kmsg.Request {
 		return &kmsg.MetadataRequest{Topics: []kmsg.MetadataRequestTopic{topic}}
 	}
@@ -174,6 +180,21 @@ func TestAdminErrorCodes(t *testing.T) {
 		{"same level", feature("transaction.version", 2, upgrade), nil},
 		{"downgrade", feature("transaction.version", 1, downgrade), nil},
 		{"upgrade flagged as a downgrade", feature("transaction.version", 2, downgrade), kerr.InvalidUpdateVersion},
+
+		{"describe ACLs", &kmsg.DescribeACLsRequest{ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1}, kerr.SecurityDisabled},
+		{"create ACLs", &kmsg.CreateACLsRequest{Creations: []kmsg.CreateACLsRequestCreation{{
+			ResourceType: 2, ResourceName: "t", ResourcePatternType: 3, Principal: "User:a", Host: "*", Operation: 3, PermissionType: 3,
+		}}}, kerr.SecurityDisabled},
+		{"delete ACLs", &kmsg.DeleteACLsRequest{Filters: []kmsg.DeleteACLsRequestFilter{{ResourceType: 1, ResourcePatternType: 1, Operation: 1, PermissionType: 1}}}, kerr.SecurityDisabled},
+		{"credential", enrol(login("a", 1, 4096)), nil},
+		{"two credentials of a user", enrol(login("a", 1, 4096), login("a", 2, 4096)), kerr.DuplicateResource},
+		{"credential of nobody", enrol(login("", 1, 4096)), kerr.UnacceptableCredential},
+		{"unknown mechanism", enrol(login("a", 3, 4096)), kerr.UnsupportedSaslMechanism},
+		{"few iterations", enrol(login("a", 1, 4095)), kerr.UnacceptableCredential},
+		{"many iterations", enrol(login("a", 1, 16385)), kerr.UnacceptableCredential},
+		{"delete no credential", &kmsg.AlterUserSCRAMCredentialsRequest{Deletions: []kmsg.AlterUserSCRAMCredentialsRequestDeletion{{Name: "a", Mechanism: 2}}}, kerr.ResourceNotFound},
+		{"describe no credential", &kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "b"}}}, kerr.ResourceNotFound},
+		{"describe a user twice", &kmsg.DescribeUserSCRAMCredentialsRequest{Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "a"}, {Name: "a"}}}, kerr.DuplicateResource},
 
 		{"metadata of an unknown name", lookUp(kmsg.MetadataRequestTopic{Topic: new("x")}), kerr.UnknownTopicOrPartition},
 		{"metadata of a bad name", lookUp(kmsg.MetadataRequestTopic{Topic: new(badName)}), kerr.InvalidTopicException},

@@ -15,8 +15,8 @@ import (
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
-// Admin answers what is asked about topics, settings and the cluster. It reads
-// from this node's image, and sends writes to the active controller.
+// Admin answers what is asked about topics, settings, access and the cluster. It
+// reads from this node's image, and sends writes to the active controller.
 type Admin struct {
 	NodeID     int32
 	Static     *config.Values
@@ -37,6 +37,8 @@ func (a *Admin) routes() []route {
 		handle(0, 0, a.describeTopicPartitions),
 		handle(1, 4, a.describeConfigs),
 		handle(0, 1, a.listConfigResources),
+		handle(1, 3, a.describeACLs),
+		handle(0, 0, a.describeCredentials),
 
 		handle(2, 7, forwarded(a, a.createTopics, refuseCreateTopics)),
 		handle(1, 6, forwarded(a, a.deleteTopics, refuseDeleteTopics)),
@@ -47,6 +49,9 @@ func (a *Admin) routes() []route {
 		handle(0, 1, forwarded(a, a.alterReassignments, refuseAlterReassignments)),
 		handle(0, 0, forwarded(a, a.listReassignments, refuseListReassignments)),
 		handle(0, 0, forwarded(a, a.unregisterBroker, refuseUnregisterBroker)),
+		handle(1, 3, forwarded(a, a.createACLs, refuseCreateACLs)),
+		handle(1, 3, forwarded(a, a.deleteACLs, refuseDeleteACLs)),
+		handle(0, 0, forwarded(a, a.alterCredentials, refuseAlterCredentials)),
 		handle(0, 2, a.updateFeatures),
 
 		handle(3, 4, a.brokerRegistration).on(ControllerListener),

@@ -191,7 +191,7 @@ func TestDescribeTopicPartitionsPagesShowEachPartitionOnce(t *testing.T) {
 }
 
 func TestSettingsComeFromTheStrongestSource(t *testing.T) {
-	adminTest(t, 1, []string{"log.retention.hours=1"}, func(t *testing.T, _ *nodetest.Cluster, admin *kadm.Client) {
+	adminTest(t, 1, []string{"log.retention.hours=1"}, func(t *testing.T, c *nodetest.Cluster, admin *kadm.Client) {
 		ctx := t.Context()
 		adminOK(admin.CreateTopic(ctx, 1, 1, nil, "t"))(t)
 		expect := func(value string, source kmsg.ConfigSource) {
@@ -211,8 +211,11 @@ func TestSettingsComeFromTheStrongestSource(t *testing.T) {
 		expect("2", kmsg.ConfigSourceDynamicBrokerConfig)
 		adminOK(admin.AlterTopicConfigs(ctx, set("retention.ms", "1"), "t"))(t)
 		expect("1", kmsg.ConfigSourceDynamicTopicConfig)
-		adminOK(admin.AlterTopicConfigsState(ctx, set("segment.ms", "1"), "t"))(t)
+		adminOK(admin.AlterTopicConfigsState(ctx, set("preallocate", "true"), "t"))(t)
 		expect("2", kmsg.ConfigSourceDynamicBrokerConfig)
+		if synctest.Wait(); strings.Count(c.Logs(), "does not use") != 1 {
+			t.Error("a setting without effect did not get one notice")
+		}
 	})
 }
 
@@ -317,11 +320,17 @@ func TestAdminRequestsAreAuthorizedWhereverTheyArrive(t *testing.T) {
 			}
 		}
 		for name, code := range map[string]int16{
-			"elect":          nodetest.Do[*kmsg.ElectLeadersResponse](conn, &kmsg.ElectLeadersRequest{Version: 2}).ErrorCode,
-			"move":           nodetest.Do[*kmsg.AlterPartitionAssignmentsResponse](conn, &kmsg.AlterPartitionAssignmentsRequest{}).ErrorCode,
-			"list moves":     nodetest.Do[*kmsg.ListPartitionReassignmentsResponse](conn, &kmsg.ListPartitionReassignmentsRequest{}).ErrorCode,
-			"unregister":     nodetest.Do[*kmsg.UnregisterBrokerResponse](conn, &kmsg.UnregisterBrokerRequest{BrokerID: 1}).ErrorCode,
-			"features":       nodetest.Do[*kmsg.UpdateFeaturesResponse](conn, &kmsg.UpdateFeaturesRequest{}).ErrorCode,
+			"elect":                nodetest.Do[*kmsg.ElectLeadersResponse](conn, &kmsg.ElectLeadersRequest{Version: 2}).ErrorCode,
+			"move":                 nodetest.Do[*kmsg.AlterPartitionAssignmentsResponse](conn, &kmsg.AlterPartitionAssignmentsRequest{}).ErrorCode,
+			"list moves":           nodetest.Do[*kmsg.ListPartitionReassignmentsResponse](conn, &kmsg.ListPartitionReassignmentsRequest{}).ErrorCode,
+			"unregister":           nodetest.Do[*kmsg.UnregisterBrokerResponse](conn, &kmsg.UnregisterBrokerRequest{BrokerID: 1}).ErrorCode,
+			"features":             nodetest.Do[*kmsg.UpdateFeaturesResponse](conn, &kmsg.UpdateFeaturesRequest{}).ErrorCode,
+			"describe ACLs":        nodetest.Do[*kmsg.DescribeACLsResponse](conn, &kmsg.DescribeACLsRequest{Version: 3}).ErrorCode,
+			"create ACLs":          nodetest.Do[*kmsg.CreateACLsResponse](conn, &kmsg.CreateACLsRequest{Version: 3, Creations: make([]kmsg.CreateACLsRequestCreation, 1)}).Results[0].ErrorCode,
+			"delete ACLs":          nodetest.Do[*kmsg.DeleteACLsResponse](conn, &kmsg.DeleteACLsRequest{Version: 3, Filters: make([]kmsg.DeleteACLsRequestFilter, 1)}).Results[0].ErrorCode,
+			"describe credentials": nodetest.Do[*kmsg.DescribeUserSCRAMCredentialsResponse](conn, &kmsg.DescribeUserSCRAMCredentialsRequest{}).ErrorCode,
+			"alter credentials": nodetest.Do[*kmsg.AlterUserSCRAMCredentialsResponse](conn,
+				&kmsg.AlterUserSCRAMCredentialsRequest{Deletions: make([]kmsg.AlterUserSCRAMCredentialsRequestDeletion, 1)}).Results[0].ErrorCode,
 			"list resources": nodetest.Do[*kmsg.ListConfigResourcesResponse](conn, &kmsg.ListConfigResourcesRequest{}).ErrorCode,
 		} {
 			if err := kerr.ErrorForCode(code); !errors.Is(err, kerr.ClusterAuthorizationFailed) {

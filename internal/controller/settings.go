@@ -28,14 +28,28 @@ func (m *machine) alterSettings(alterations []Alteration, validateOnly bool) []e
 		if results[i] = err; err != nil || validateOnly {
 			continue
 		}
+		m.noticeInert(a.Resource, overrides)
 		m.setOverrides(a.Resource, overrides)
-		if a.Resource.Type == metadata.BrokerResource {
-			for _, notice := range config.Notices(config.Broker, overrides) {
-				m.report(slog.LevelInfo, notice)
-			}
-		}
 	}
 	return results
+}
+
+// noticeInert logs the overrides that are new to a resource and have no effect.
+func (m *machine) noticeInert(r metadata.Resource, overrides map[string]string) {
+	scope := config.Broker
+	switch r.Type {
+	case metadata.TopicResource:
+		scope = config.Topic
+	case metadata.GroupResource:
+		scope = config.Group
+	}
+	added := maps.Clone(overrides)
+	for name := range m.image.Overrides(r) {
+		delete(added, name)
+	}
+	for _, notice := range config.Notices(scope, added) {
+		m.report(slog.LevelInfo, notice, slog.String(scope.String(), r.Name))
+	}
 }
 
 func (m *machine) altered(a Alteration) (map[string]string, error) {

@@ -112,7 +112,9 @@ func (m *machine) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool
 	created.ID = m.newUUID()
 	records := []metadata.Record{{Topic: &metadata.TopicRecord{ID: created.ID, Name: t.Topic}}}
 	if len(d.overrides) > 0 {
-		records = append(records, settingsRecord(metadata.Resource{Type: metadata.TopicResource, Name: t.Topic}, d.overrides))
+		resource := metadata.Resource{Type: metadata.TopicResource, Name: t.Topic}
+		m.noticeInert(resource, d.overrides)
+		records = append(records, settingsRecord(resource, d.overrides))
 	}
 	m.write(append(records, m.newPartitions(created.ID, 0, assignment)...)...)
 	m.report(slog.LevelDebug, "Created a topic", slog.String("topic", t.Topic),

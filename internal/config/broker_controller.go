@@ -35,3 +35,9 @@ var (
 	TransactionTopicSegmentBytes = broker("transaction.state.log.segment.bytes", integer(1<<20), "104857600",
 		"The `segment.bytes` that `__transaction_state` is created with.")
 )
+
+// The limits on what else the controller stores.
+var (
+	MaxACLs        = broker("max.acls", integer(0), "100000", "The most ACLs in the cluster.", dynamic)
+	MaxCredentials = broker("max.scram.credentials", integer(0), "100000", "The most SCRAM credentials in the cluster.", dynamic)
+)
