@@ -85,6 +85,19 @@ func TestRetryOfWhatAKilledProcessLeftUnsyncedIsSyncedFirst(t *testing.T) {
 	})
 }
 
+func TestLastReplicaStandingSyncs(t *testing.T) {
+	bubble(t, func(t *testing.T, w *world) {
+		one := w.start(1)
+		w.start(2)
+		w.create(1, pair, "min.insync.replicas=2")
+		syncs := one.countSyncs()
+		one.produce(-1, "a").expect(nil)
+		expect(t, "the syncs with a second copy", syncs.Load(), 0)
+		w.setISR(1)
+		expect(t, "the syncs without", syncs.Load(), 1)
+	})
+}
+
 func TestFlushMessagesAndFlushMs(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)

@@ -142,6 +142,10 @@ func (p *Partition) assume(state *metadata.Partition, source *fetcher) bool {
 		default:
 			l.advance(now)
 		}
+		// Committed records may now have no other copy that could be elected.
+		if p.log != nil && l.set.underMin(p.settings().minISR) {
+			p.requestSync(p.log.Offsets().End)
+		}
 	}
 	p.wakeWaiters()
 	p.markCursors(true, true)
