@@ -33,6 +33,9 @@ var scenarios = []scenario{
 	compaction,
 	leaderFailover,
 	controllerFailover,
+	streamsScaleOut,
+	streamsStart,
+	streamsLeave,
 }
 
 // options is how much work a benchmark does, and on what.
