@@ -203,7 +203,7 @@ func (s *stepper) advanceStandbys(t, heir int) {
 	keep(s.tasks[t].owner)
 	if len(hosts) > before {
 		for _, i := range behind {
-			p := s.track(t, i)
+			p := s.track(t, i).resumed(s.now)
 			p.Standby = true
 			s.step.Progress = append(s.step.Progress, p)
 		}
