@@ -35,6 +35,13 @@ func (a *Partitions) fetch(c *Call, body []byte, out *transport.Response) error 
 	if err := req.UnsafeReadFrom(body); err != nil {
 		return fmt.Errorf("a Fetch v%d request from client %q is unreadable: %w", c.Version, c.ClientID, err)
 	}
+	entries := len(req.Topics)
+	for i := range req.Topics {
+		entries += len(req.Topics[i].Partitions)
+	}
+	if entries > maxRequestEntries {
+		return fmt.Errorf("a Fetch from client %q names over %d topics and partitions; split it", c.ClientID, maxRequestEntries)
+	}
 	out.Buf = a.serveFetch(c, req, out.Buf, out)
 	return nil
 }

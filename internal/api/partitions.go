@@ -12,6 +12,10 @@ import (
 	"github.com/millrace-io/millrace/internal/replica"
 )
 
+// maxRequestEntries bounds the topics and partitions of a Produce or Fetch together.
+// Each takes a few bytes on the wire and a few hundred in memory.
+const maxRequestEntries = 250_000
+
 // Partitions serves the APIs that write and read logs.
 type Partitions struct {
 	Replicas *replica.Manager

@@ -18,13 +18,8 @@ import (
 	"github.com/millrace-io/millrace/internal/transport"
 )
 
-const (
-	// maxProduceEntries bounds a request's topics and partitions together. Each
-	// takes a few bytes on the wire and a few hundred in memory.
-	maxProduceEntries = 200_000
-	// maxPooledEntries keeps one wide request from pinning its memory.
-	maxPooledEntries = 1024
-)
+// maxPooledEntries keeps one wide request from pinning its memory.
+const maxPooledEntries = 1024
 
 // The versions of Produce that changed it.
 const (
@@ -162,8 +157,8 @@ func (p *produceCall) decode(body []byte) error {
 			t.Topic = text()
 		}
 		t.writes = max(length(), 0)
-		if entries += 1 + t.writes; entries > maxProduceEntries {
-			return fmt.Errorf("it names over %d topics and partitions; split it", maxProduceEntries)
+		if entries += 1 + t.writes; entries > maxRequestEntries {
+			return fmt.Errorf("it names over %d topics and partitions; split it", maxRequestEntries)
 		}
 		for i := 0; i < t.writes && in.Ok(); i++ {
 			t.Partition = in.Int32()

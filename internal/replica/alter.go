@@ -76,12 +76,12 @@ func (m *Manager) sendProposals() {
 		}
 		answers, refused := m.alterPartitions(submissions), false
 		for id, s := range submissions {
-			a, ok := answers[id]
+			code, ok := answers[id]
 			if !ok {
-				a.code = kerr.RequestTimedOut.Code
+				code = kerr.RequestTimedOut.Code
 			}
-			refused = refused || a.code != 0
-			s.leader.answered(s, a)
+			refused = refused || code != 0
+			s.leader.answered(s, code)
 		}
 		if refused {
 			sleep(m.ctx, alterBackoff, nil)
@@ -89,8 +89,8 @@ func (m *Manager) sendProposals() {
 	}
 }
 
-// alterPartitions returns the answers that the controller gave.
-func (m *Manager) alterPartitions(submissions map[protocol.PartitionID]submission) map[protocol.PartitionID]answer {
+// alterPartitions returns the error codes that the controller gave.
+func (m *Manager) alterPartitions(submissions map[protocol.PartitionID]submission) map[protocol.PartitionID]int16 {
 	req := kmsg.NewPtrAlterPartitionRequest()
 	req.Version, req.BrokerID, req.BrokerEpoch = alterPartitionVersion, m.opts.NodeID, m.cluster.Load().brokerEpoch
 	topics := map[protocol.UUID][]kmsg.AlterPartitionRequestTopicPartition{}
@@ -122,23 +122,22 @@ func (m *Manager) alterPartitions(submissions map[protocol.PartitionID]submissio
 		m.opts.Logger.Debug("The controller did not take a change of in-sync replicas", "error", err)
 		return nil
 	}
-	answers := map[protocol.PartitionID]answer{}
+	answers := map[protocol.PartitionID]int16{}
 	for _, t := range resp.Topics {
 		for _, p := range t.Partitions {
-			answers[protocol.PartitionID{TopicID: t.TopidID, Partition: p.Partition}] = answer{code: p.ErrorCode, partitionEpoch: p.PartitionEpoch}
+			answers[protocol.PartitionID{TopicID: t.TopidID, Partition: p.Partition}] = p.ErrorCode
 		}
 	}
 	return answers
 }
 
-func (l *Leader) answered(s submission, a answer) {
+func (l *Leader) answered(s submission, code int16) {
 	l.p.mu.Lock()
 	defer l.p.mu.Unlock()
 	if l.over() {
 		return
 	}
-	a.inDoubt = s.inDoubt
-	next := l.set.answered(s.proposal, a)
+	next := l.set.answered(s.proposal, code, s.inDoubt)
 	l.enqueue(submission{leader: l, proposal: next, inDoubt: next == s.proposal})
 	if l.p.log != nil {
 		l.advance(time.Now())

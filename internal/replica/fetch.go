@@ -21,6 +21,13 @@ const (
 	replicaStateVersion  = 15
 )
 
+const (
+	// maxFetchWait bounds how long a fetch outlives a client that has gone.
+	maxFetchWait = 5 * time.Minute
+	// maxKeptResults keeps a session from holding the memory of its full fetch.
+	maxKeptResults = 256
+)
+
 // Bounds are the offsets that every answer about a partition repeats.
 type Bounds struct {
 	Start, LastStable, HighWatermark protocol.Offset
@@ -79,7 +86,7 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, access Acce
 	if err := f.openSession(); err != nil {
 		return err
 	}
-	s, deadline := f.session, f.now.Add(protocol.Millis(req.MaxWaitMillis))
+	s, deadline := f.session, f.now.Add(min(protocol.Millis(req.MaxWaitMillis), maxFetchWait))
 	for last := len(s.cursors)+len(s.single) == 0; ; f.now = time.Now() {
 		select {
 		case <-s.signal: // This pass covers whatever it was for.
@@ -95,7 +102,9 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, access Acce
 		last = !s.park(ctx, deadline.Sub(f.now))
 	}
 	reply(s.id, f.conclude())
-	clear(s.results)
+	if clear(s.results); cap(s.results) > max(maxKeptResults, 4*len(s.results)) {
+		s.results = nil
+	}
 	m.sessions.finish(s, f.now)
 	return nil
 }

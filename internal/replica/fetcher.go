@@ -17,6 +17,8 @@ const (
 	followerFetchVersion = 15
 	// firstBackoff follows a first failure. It doubles with each further one.
 	firstBackoff = 5 * time.Millisecond
+	// patientFailures in a row take longer than a failover, and are worth a warning.
+	patientFailures = 12
 )
 
 type fetcherKey struct {
@@ -146,21 +148,23 @@ func (f *fetcher) run(ctx context.Context) {
 	v := f.m.opts.Settings
 	settings := fetchSettings{
 		wait:    min(config.ReplicaFetchWait.Get(v), config.ReplicaLagTimeMax.Get(v)/2),
-		timeout: config.ReplicaSocketTimeout.Get(v), backoff: config.ReplicaFetchBackoff.Get(v),
+		timeout: config.ReplicaSocketTimeout.Get(v), backoff: max(config.ReplicaFetchBackoff.Get(v), firstBackoff),
 		minBytes: config.ReplicaFetchMinBytes.Get(v), maxBytes: config.ReplicaFetchMaxBytes.Get(v),
 		responseBytes: config.ReplicaFetchResponseMaxBytes.Get(v),
 	}
 	defer f.disconnect()
-	for backoff := firstBackoff; ctx.Err() == nil; {
+	for failures := 0; ctx.Err() == nil; {
 		err := f.fetchOnce(ctx, &settings)
 		if err == nil {
-			backoff = firstBackoff
+			failures = 0
 			continue
 		}
-		f.m.opts.Logger.Debug("A fetch from a leader failed", "leader", f.key.leader, "error", err)
+		if failures == patientFailures {
+			f.m.opts.Logger.Warn("A leader cannot be followed; check the link to it", "leader", f.key.leader, "error", err)
+		}
 		f.disconnect()
-		sleep(ctx, backoff, f.news)
-		backoff = max(min(2*backoff, settings.backoff), firstBackoff)
+		sleep(ctx, min(firstBackoff<<min(failures, patientFailures), settings.backoff), f.news)
+		failures++
 	}
 }
 
@@ -225,7 +229,7 @@ func (f *fetcher) receive(at position, part *kmsg.FetchResponseTopicPartition, s
 	moved, err := at.p.copyFrom(f, at, part)
 	if err != nil {
 		f.m.opts.Logger.Warn("A follower could not store what its leader sent, and will try again", "partition", at.p.name(), "error", err)
-		f.paused[at.p.id()] = pause{at.p, time.Now().Add(max(settings.backoff, firstBackoff))}
+		f.paused[at.p.id()] = pause{at.p, time.Now().Add(settings.backoff)}
 	}
 	if at.throttled {
 		f.m.fetchThrottle.charge(time.Now(), len(part.RecordBatches), f.m.settings.Load().followerRate)
@@ -300,7 +304,7 @@ func (f *fetcher) locate(p *Partition, now time.Time, settings *fetchSettings) (
 	case !following:
 		return at, false
 	case err != nil:
-		delay = max(settings.backoff, firstBackoff)
+		delay = settings.backoff
 	case at.throttled:
 		delay = min(f.m.fetchThrottle.delay(now), settings.wait)
 	}

@@ -56,6 +56,7 @@ func (p *Partition) copyFrom(f *fetcher, at position, answer *kmsg.FetchResponse
 	if before.End != at.end {
 		return true, nil
 	}
+	p.noteRefusal(answer.ErrorCode)
 	switch {
 	case answer.ErrorCode == kerr.OffsetOutOfRange.Code && leaderStart >= 0:
 		// A replica with records of the leader's epochs would have been told where
@@ -83,6 +84,18 @@ func (p *Partition) copyFrom(f *fetcher, at position, answer *kmsg.FetchResponse
 		return true, p.storageError(err)
 	}
 	return moved || after.End != at.end || after.Start != at.start, nil
+}
+
+// noteRefusal reports, once, an error that a change of leader does not explain.
+func (p *Partition) noteRefusal(code int16) {
+	switch code {
+	case p.refusal, 0, kerr.OffsetOutOfRange.Code, kerr.NotLeaderForPartition.Code, kerr.FencedLeaderEpoch.Code,
+		kerr.UnknownLeaderEpoch.Code, kerr.UnknownTopicID.Code, kerr.UnknownTopicOrPartition.Code:
+	default:
+		p.m.opts.Logger.Warn("A leader refuses this follower's fetches; see its log",
+			"partition", p.name(), "leader", p.source.key.leader, "error", kerr.ErrorForCode(code))
+	}
+	p.refusal = code
 }
 
 // dropFork cuts the log back to where it may agree with a leader whose epoch ends

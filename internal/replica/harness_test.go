@@ -274,7 +274,7 @@ func (p peers) Controller(ctx context.Context, req kmsg.Request) (kmsg.Response,
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case code := <-asked.reply:
-		answer := kmsg.AlterPartitionResponseTopicPartition{Partition: asked.Partition, PartitionEpoch: asked.PartitionEpoch + 1}
+		answer := kmsg.AlterPartitionResponseTopicPartition{Partition: asked.Partition}
 		if code != nil {
 			answer.ErrorCode = code.Code
 		}

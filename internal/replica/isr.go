@@ -45,6 +45,14 @@ type proposal struct {
 	members        []member
 }
 
+func (p *proposal) ids() []int32 {
+	ids := make([]int32, len(p.members))
+	for i, m := range p.members {
+		ids[i] = m.id
+	}
+	return ids
+}
+
 // replicaSet is a leader's view of its followers, and decides what is committed
 // and who should be in sync. It has no I/O, clock or lock.
 //
@@ -180,33 +188,21 @@ func (s *replicaSet) propose(isr []int32) *proposal {
 	return s.pending
 }
 
-// answer is the controller's word on a proposal.
-type answer struct {
-	code           int16
-	partitionEpoch int32
-	// inDoubt says that an earlier copy of the proposal went unanswered, and may
-	// still reach the controller.
-	inDoubt bool
-}
-
-// answered takes in an answer, and returns a proposal to send next, if any.
-func (s *replicaSet) answered(p *proposal, a answer) *proposal {
+// answered takes in the controller's answer, and returns a proposal to send next,
+// if any. InDoubt says that an earlier copy of p went unanswered and may yet arrive.
+func (s *replicaSet) answered(p *proposal, code int16, inDoubt bool) *proposal {
 	if p != s.pending {
 		return nil
 	}
-	switch a.code {
-	case 0:
-		if a.partitionEpoch == p.partitionEpoch { // Nothing changed, so no metadata will come.
-			s.pending, s.joining = nil, nil
-		}
+	switch code {
 	case kerr.IneligibleReplica.Code, kerr.OperationNotAttempted.Code:
-		if a.inDoubt && s.joining != nil {
+		if inDoubt && s.joining != nil {
 			// The stray copy could yet admit the follower. Restating the present
 			// set moves the partition epoch past it.
 			return s.propose(s.isr)
 		}
 		s.pending, s.joining = nil, nil
-	case kerr.UnknownTopicID.Code, kerr.UnknownTopicOrPartition.Code, kerr.FencedLeaderEpoch.Code,
+	case 0, kerr.UnknownTopicID.Code, kerr.UnknownTopicOrPartition.Code, kerr.FencedLeaderEpoch.Code,
 		kerr.InvalidRequest.Code, kerr.InvalidUpdateVersion.Code, kerr.NewLeaderElected.Code:
 		// The controller knows something newer, and the metadata will bring it.
 	default:

@@ -29,6 +29,7 @@ type Partition struct {
 	epoch   protocol.LeaderEpoch
 	source  *fetcher // Nil unless following. Changed under Manager.applying too.
 	inSync  bool     // As a follower.
+	refusal int16    // As a follower, the leader's last error.
 	retired error    // Why the partition is out of use for good.
 
 	log         *commitlog.Log // Nil until first used.
@@ -172,7 +173,9 @@ func (p *Partition) reconfigure() {
 		return
 	}
 	p.log.SetConfig(p.settings().log)
-	p.flush.stopTimer()
+	if p.flush.err == nil { // Else the timer is for a retry.
+		p.flush.stopTimer()
+	}
 	end := p.log.Offsets().End
 	p.wrote(end, end)
 	if l := p.leader.Load(); l != nil {
@@ -192,7 +195,11 @@ func (p *Partition) review() {
 		return
 	}
 	now := time.Now()
-	l.submit(l.set.shrink(now, p.log.Offsets().End, p.m.settings.Load().maxLag))
+	if proposal := l.set.shrink(now, p.log.Offsets().End, p.m.settings.Load().maxLag); proposal != nil {
+		p.m.opts.Logger.Info("Shrinking the in-sync set: a follower has lagged for replica.lag.time.max.ms",
+			"partition", p.name(), "from", l.set.isr, "to", proposal.ids())
+		l.submit(proposal)
+	}
 	l.advance(now)
 	p.wakeWaiters()
 }

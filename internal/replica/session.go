@@ -17,7 +17,7 @@ const (
 	// sessionIdleLimit is how long an unused session is kept.
 	sessionIdleLimit = 2 * time.Minute
 	// maxSessionPartitions bounds the partitions in all consumers' sessions.
-	maxSessionPartitions = 1 << 20
+	maxSessionPartitions = 1 << 19
 	// maxFollowerSessions leaves room for a broker's live sessions and the ones
 	// that it has just abandoned.
 	maxFollowerSessions = 32

@@ -191,6 +191,17 @@ func TestEachRequestNeedsItsOperation(t *testing.T) {
 	}
 }
 
+func TestRequestWithTooManyPartitionsClosesItsConnection(t *testing.T) {
+	s, produce, fetch := newSocket(t, nil, 1), produceRequest(13, topicID, nil), fetchRequest(0)
+	produce.Topics[0].Partitions = slices.Repeat(produce.Topics[0].Partitions, 250_000)
+	fetch.Version, fetch.Topics[0].Partitions = 4, slices.Repeat(fetch.Topics[0].Partitions, 250_000)
+	for _, req := range []kmsg.Request{produce, fetch} {
+		_, err := s.another().Try(req)
+		expectError(t, err, io.EOF)
+	}
+	expectCode(t, first(nodetest.Do[*kmsg.FetchResponse](s.Conn, fetchRequest(0))).ErrorCode, nil)
+}
+
 func TestFollowersAreNotServedOnAClientListener(t *testing.T) {
 	req := fetchRequest(0)
 	req.ReplicaState.ID = 2
