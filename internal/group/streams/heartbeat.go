@@ -60,7 +60,7 @@ func (g *Group) Heartbeat(op *membership.Op, h *Heartbeat) (*kmsg.StreamsGroupHe
 
 	assigned := m.Assigned
 	reassigned := g.reconcile(op, m, h) && !assigned.equal(m.Assigned)
-	if !created && (!before.sameEndpoint(&m.memberRecord) || m.Endpoint != nil && (reassigned || before.Version != m.Version)) {
+	if !created && (!before.sameEndpoint(&m.memberRecord) || m.Endpoint != nil && (reassigned || !before.samePlace(&m.memberRecord))) {
 		g.raiseEndpointEpoch(op)
 	}
 	if h.Joins() && !m.Assigned.empty() {
