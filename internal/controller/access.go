@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -66,9 +65,7 @@ func (m *machine) deleteACLs(filters []auth.Filter) ([]DeletedACLs, error) {
 				records = append(records, metadata.Record{RemoveACL: &a})
 			}
 		}
-		for batch := range slices.Chunk(records, batchRecords) {
-			m.write(batch...)
-		}
+		m.writeEach(records)
 	}
 	return results, nil
 }

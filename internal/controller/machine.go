@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/millrace-io/millrace/internal/config"
@@ -102,6 +103,13 @@ func (m *machine) write(records ...metadata.Record) {
 		m.out.batches[last] = append(m.out.batches[last], records...)
 	} else {
 		m.out.batches = append(m.out.batches, records)
+	}
+}
+
+// writeEach is write for records that need not commit together.
+func (m *machine) writeEach(records []metadata.Record) {
+	for batch := range slices.Chunk(records, batchRecords) {
+		m.write(batch...)
 	}
 }
 

@@ -51,6 +51,7 @@ func (m *machine) edit(t *metadata.Topic) *edit {
 
 // editEach calls change for every partition that matches.
 func (m *machine) editEach(match func(*metadata.Partition) bool, change func(e *edit, index int32, p metadata.Partition)) {
+	var records []metadata.Record
 	for t := range m.image.Topics() {
 		var e *edit
 		for i, p := range t.Partitions {
@@ -62,9 +63,10 @@ func (m *machine) editEach(match func(*metadata.Partition) bool, change func(e *
 			}
 		}
 		if e != nil {
-			e.finish()
+			records = append(records, e.records...)
 		}
 	}
+	m.writeEach(records)
 }
 
 // get returns a partition as edited so far, or nil.
@@ -75,11 +77,7 @@ func (e *edit) get(index int32) *metadata.Partition {
 	return e.topic.Partition(index)
 }
 
-func (e *edit) finish() {
-	for records := range slices.Chunk(e.records, batchRecords) {
-		e.m.write(records...)
-	}
-}
+func (e *edit) finish() { e.m.writeEach(e.records) }
 
 func (e *edit) active(id int32) bool { return id != e.leaving && e.m.image.Broker(id).Active() }
 

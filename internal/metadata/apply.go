@@ -42,7 +42,7 @@ func (m *Image) build(records []Record) (*builder, error) {
 		brokers:        m.brokers.fork(),
 		topics:         m.topics.fork(),
 		topicsByID:     m.topicsByID.fork(),
-		topicsByMetric: m.topicsByMetric.fork(),
+		namesByMetric:  m.namesByMetric.fork(),
 		brokerSettings: m.brokerSettings.fork(),
 		groupSettings:  m.groupSettings.fork(),
 		acls:           m.acls.fork(),
@@ -108,9 +108,10 @@ func (b *builder) touchACL(a auth.ACL) (key string) {
 func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
 
 func (b *builder) addTopic(r *TopicRecord) error {
-	if b.TopicByID(r.ID) != nil || b.Colliding(r.Name) != nil {
-		return fmt.Errorf("it creates topic %q with id %s, and one of them is taken", r.Name, r.ID)
+	if r.Name == "" || b.TopicByID(r.ID) != nil || b.Colliding(r.Name) != nil {
+		return fmt.Errorf("it creates topic %q with id %s, and one of them is taken or empty", r.Name, r.ID)
 	}
+	b.namesByMetric.Set(metricName(r.Name), r.Name)
 	b.putDraft(&Topic{ID: r.ID, Name: r.Name})
 	return nil
 }
@@ -120,7 +121,6 @@ func (b *builder) putDraft(t *Topic) {
 	b.touchedTopics = append(b.touchedTopics, t.ID)
 	b.topics.Set(t.Name, t)
 	b.topicsByID.Set(string(t.ID[:]), t)
-	b.topicsByMetric.Set(metricName(t.Name), t)
 }
 
 // draft returns a copy of t that may be changed.
@@ -140,7 +140,7 @@ func (b *builder) removeTopic(id protocol.UUID) error {
 	b.touchedTopics = append(b.touchedTopics, id)
 	b.topics.Delete(t.Name)
 	b.topicsByID.Delete(string(id[:]))
-	b.topicsByMetric.Delete(metricName(t.Name))
+	b.namesByMetric.Delete(metricName(t.Name))
 	b.partitions -= len(t.Partitions)
 	return nil
 }

@@ -24,7 +24,7 @@ type Image struct {
 	brokers        tree[int32, *Broker]
 	topics         tree[string, *Topic]
 	topicsByID     tree[string, *Topic]
-	topicsByMetric tree[string, *Topic]
+	namesByMetric  tree[string, string]
 	brokerSettings tree[string, map[string]string]
 	groupSettings  tree[string, map[string]string]
 	acls           tree[string, auth.ACL]
@@ -96,7 +96,7 @@ func (m *Image) TopicCount() int { return m.topics.Len() }
 
 // Colliding returns the topic whose name equals name once '.' and '_' are taken
 // as the same, as they are in the names of metrics; or nil.
-func (m *Image) Colliding(name string) *Topic { return m.topicsByMetric.get(metricName(name)) }
+func (m *Image) Colliding(name string) *Topic { return m.Topic(m.namesByMetric.get(metricName(name))) }
 
 // Partition returns a partition, or nil.
 func (m *Image) Partition(tp protocol.TopicPartition) *Partition {
