@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cockroachdb/datadriven"
 	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -138,5 +139,22 @@ func BenchmarkCommit(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestIdsNeedNotBeUTF8(t *testing.T) {
+	const odd = "\xff\xc0"
+	s := newScript(t)
+	for _, d := range []datadriven.TestData{
+		{Cmd: "beat", CmdArgs: []datadriven.CmdArg{{Key: odd}, {Key: "instance", Vals: []string{odd}}, {Key: "topics", Vals: []string{odd}}}},
+		{Cmd: "beat", CmdArgs: []datadriven.CmdArg{{Key: odd}, {Key: "epoch", Vals: []string{"-1"}}}},
+		{Cmd: "join", CmdArgs: []datadriven.CmdArg{{Key: odd}, {Key: "instance", Vals: []string{odd}}, {Key: "type", Vals: []string{odd}}}},
+	} {
+		s.d = &d
+		scriptCommands[d.Cmd](s)
+		s.checkLoads()
+	}
+	if s.Reload(); s.Machine.groups["g"].summary().ProtocolType != odd || s.out[1] != "epoch -1" {
+		t.Errorf("%q, %q", s.out, s.show(s.Machine))
 	}
 }
