@@ -44,8 +44,6 @@ func TestFranzGoSuite(t *testing.T) {
 					output[event.Test] = append(output[event.Test], event.Output)
 				case "fail":
 					t.Errorf("%s", strings.Join(output[event.Test], ""))
-				case "skip":
-					t.Logf("%s", strings.Join(output[event.Test], ""))
 				case "pass":
 					if !strings.Contains(event.Test, "/") {
 						passed++
