@@ -181,3 +181,18 @@ func TestHighWatermarkOfLostRecordsIsForgotten(t *testing.T) {
 	f.reopen(f.mem.Kill())
 	equal(t, "the offsets", f.Offsets(), Offsets{End: 1})
 }
+
+func TestCutTailNeverReturns(t *testing.T) {
+	for seed := range uint64(100) {
+		f := newFixture(t, nil)
+		f.fill(3)
+		f.flip(f.names(segmentSuffix)[0], 140) // The second batch is torn, the third whole.
+		must(t, f.mem.SyncDir("/"))
+		f.reopen(f.mem.Crash(0))
+		f.add(plain("n=new"))
+		f.reopen(f.mem.Crash(seed))
+		if end := f.Offsets().End; end < 1 || end > 2 {
+			t.Fatalf("seed %d: the log ends at %d", seed, end)
+		}
+	}
+}
