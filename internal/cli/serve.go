@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"time"
@@ -56,5 +55,5 @@ func serve(cmd *cobra.Command, options node.Options) error {
 	case <-ctx.Done():
 	case <-n.Failed():
 	}
-	return errors.Join(n.Err(), n.Stop(context.WithoutCancel(ctx)))
+	return n.Stop(context.WithoutCancel(ctx))
 }

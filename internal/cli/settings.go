@@ -31,7 +31,7 @@ func (f *settingFlags) addTo(cmd *cobra.Command) {
 // load takes the command's arguments, where a file may stand as it does for
 // Kafka's start script.
 func (f *settingFlags) load(args []string) (*config.Node, error) {
-	sources := config.Sources{File: f.file, Environment: os.Environ(), Flags: map[string]string{}, Listen: f.listen}
+	sources := config.Sources{File: f.file, Environment: os.Environ(), Flags: map[string]string{}, DataDir: f.dataDir, Listen: f.listen}
 	if len(args) > 0 {
 		if f.file != "" {
 			return nil, fmt.Errorf("two settings files are named, %q and %q; keep one", f.file, args[0])
@@ -44,12 +44,6 @@ func (f *settingFlags) load(args []string) (*config.Node, error) {
 			return nil, fmt.Errorf("--set %q is not a setting; write it as key=value", setting)
 		}
 		sources.Flags[key] = value
-	}
-	if f.dataDir != "" {
-		if strings.Contains(f.dataDir, ",") {
-			return nil, fmt.Errorf("--data-dir %q has a comma, which separates directories in log.dirs; choose a path without one", f.dataDir)
-		}
-		sources.Flags["log.dirs"] = f.dataDir
 	}
 	if f.sync {
 		sources.Flags["log.flush.interval.messages"] = "1"

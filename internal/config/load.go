@@ -22,6 +22,8 @@ type Sources struct {
 	File        string   // A properties file, or "".
 	Environment []string // As os.Environ gives it.
 	Flags       map[string]string
+	// DataDir overrides log.dirs, or is "". Unlike that list, it may hold a comma.
+	DataDir string
 	// Listen is a host:port that moves the first client listener, or "".
 	Listen string
 }
@@ -42,7 +44,15 @@ func Load(s Sources) (*Node, error) {
 			return nil, err
 		}
 	}
-	return NewNode(settings)
+	if s.DataDir == "" {
+		return NewNode(settings)
+	}
+	settings[logDirs.Name()] = strings.ReplaceAll(s.DataDir, ",", "%2C")
+	n, err := NewNode(settings)
+	if err == nil {
+		n.DataDir = s.DataDir
+	}
+	return n, err
 }
 
 // moveListener rebinds the first client listener. What a weaker source advertised

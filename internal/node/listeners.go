@@ -15,6 +15,9 @@ import (
 	"github.com/millrace-io/millrace/internal/transport"
 )
 
+// ErrAddressInUse is wrapped by the error of a start that found a port taken.
+var ErrAddressInUse = errors.New("already in use")
+
 // listeners holds the node's sockets, in the order of its configuration.
 type listeners struct {
 	sockets []net.Listener
@@ -35,7 +38,7 @@ func (n *Node) bind() error {
 		l := &n.cfg.Listeners[i]
 		socket, err := n.network.Listen(l.Bind.String())
 		if errors.Is(err, syscall.EADDRINUSE) {
-			return fmt.Errorf("%s is already in use; stop the program that has it, or choose another port with --listen or listeners", l.Bind)
+			return fmt.Errorf("%s is %w; stop the program that has it, or choose another port with --listen or listeners", l.Bind, ErrAddressInUse)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot listen on %s (%w); choose an address of this machine with --listen or listeners", l.Bind, err)

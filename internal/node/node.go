@@ -99,7 +99,7 @@ func (n *Node) onStop(stop func(context.Context) error) { n.stops = append(n.sto
 func (n *Node) Stop(ctx context.Context) error {
 	n.stopOnce.Do(func() {
 		// Clients are still served while the leaderships move.
-		errs := []error{n.leave(ctx)}
+		errs := []error{n.Err(), n.leave(ctx)}
 		for _, stop := range slices.Backward(n.stops) {
 			errs = append(errs, stop(ctx))
 		}
@@ -116,7 +116,8 @@ func (n *Node) fail(err error) {
 	})
 }
 
-// Failed is closed when the node cannot go on. Its owner then calls Err and Stop.
+// Failed is closed when the node cannot go on. Its owner then calls Stop, which
+// says why.
 func (n *Node) Failed() <-chan struct{} { return n.failed }
 
 // Err returns why the node failed, or nil.
