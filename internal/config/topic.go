@@ -51,7 +51,7 @@ var (
 	MaxMessageBytes = topic("max.message.bytes", integer(0), "1048588",
 		"The largest batch, as sent or stored.", from("message.max.bytes"))
 	MaxDecompressedBytes = topic("max.decompressed.message.bytes", between(1, math.MaxInt32-8), "268435456",
-		"The most that a compressed batch may inflate to. Kafka's default is 2 GiB.", from("max.decompressed.message.bytes"))
+		"The largest record that a compressed batch may hold. A whole batch may inflate to 256 MiB.", from("max.decompressed.message.bytes"))
 	TimestampType = topic("message.timestamp.type", oneOf("CreateTime", "LogAppendTime"), "CreateTime",
 		"Whether the producer's or the broker's clock stamps records.", from("log.message.timestamp.type"))
 	TimestampBeforeMaxMs = topic("message.timestamp.before.max.ms", long(0), unlimited,

@@ -3,6 +3,7 @@ package node
 import (
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/metadata"
 	"github.com/millrace-io/millrace/internal/peer"
 )
 
@@ -16,7 +17,7 @@ type security struct {
 // readSecurity opens key stores first of all, so that a bad one changes nothing.
 func (n *Node) readSecurity() error {
 	s, v := &n.security, n.cfg.Values
-	stored := func(account auth.Account) *auth.Credential { return nil }
+	stored := func(account auth.Account) *auth.Credential { return n.control.quorum.Image().Credential(account) }
 	s.listeners = map[string]*auth.Listener{}
 	for _, l := range n.cfg.Listeners {
 		var err error
@@ -46,5 +47,12 @@ func (n *Node) startAuthorizer() error {
 		return nil
 	}
 	n.api.Authorizer = rules
+	loaded := false
+	n.onImage(func(image *metadata.Image, delta *metadata.Delta) {
+		if delta.ACLs || !loaded {
+			rules.Load(image.ACLs())
+			loaded = true
+		}
+	})
 	return nil
 }
