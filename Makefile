@@ -1,6 +1,6 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: build test quick lint docs bench
+.PHONY: build test quick lint docs bench demo cluster
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
@@ -19,6 +19,12 @@ lint: ## Check formatting, types and style.
 
 docs: ## Rewrite the generated parts of docs/.
 	MILLRACE_WRITE_DOCS=1 go test -count=1 -run TestTheManual ./internal/config ./internal/node
+
+demo: ## Run the example application on this manual.
+	go run ./examples/demo
+
+cluster: build ## Run three local nodes.
+	scripts/cluster.sh bin/millrace
 
 bench: ## Measure Millrace beside Apache Kafka.
 	go run ./bench

@@ -36,7 +36,7 @@ var (
 	ConsumerSessionTimeout = group("consumer.session.timeout.ms", millis(integer(1)), "45000",
 		"How long a silent member stays in its group.")
 	ConsumerHeartbeatInterval = group("consumer.heartbeat.interval.ms", millis(integer(1)), "5000",
-		"The pace of heartbeats.")
+		"The pace of heartbeats. Unless set, it is 500 ms up to 50 members and 1 s beyond.")
 	ConsumerAssignmentInterval = group("consumer.assignment.interval.ms", millis(integer(0)), "1000",
 		"The least time between assignments. Unless set, there is none.")
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"strconv"
 	"sync"
 	"syscall"
@@ -126,20 +127,25 @@ func (h *Host) Dial(ctx context.Context, hostPort string) (net.Conn, error) {
 		case <-ctx.Done():
 		}
 		if f.mu.Lock(); ctx.Err() != nil {
-			return nil, fmt.Errorf("dial %s: %w", to, ctx.Err())
+			return nil, dialError(to, ctx.Err())
 		}
 	}
 	l := f.listeners[to]
 	switch {
 	case h.killed:
-		return nil, fmt.Errorf("dial %s: %w", to, syscall.ENETDOWN)
+		return nil, dialError(to, os.NewSyscallError("connect", syscall.ENETDOWN))
 	case l == nil || len(l.pending) == backlog:
-		return nil, fmt.Errorf("dial %s: %w", to, syscall.ECONNREFUSED)
+		return nil, dialError(to, os.NewSyscallError("connect", syscall.ECONNREFUSED))
 	}
 	near, far := newConn(h, address{h.name, f.freePort()}), newConn(l.host, to)
 	near.peer, far.peer = far, near
 	l.pending <- far
 	return near, nil
+}
+
+// dialError has the type by which clients know a failed dial.
+func dialError(to address, cause error) error {
+	return &net.OpError{Op: "dial", Net: "tcp", Addr: to, Err: cause}
 }
 
 // DialContext is Dial in the shape that kgo.Dialer takes.
