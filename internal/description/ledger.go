@@ -1,0 +1,147 @@
+// Package description asks Streams applications for their processor graphs
+// (KIP-1331), and keeps them: in the group's own records, or in a store that an
+// embedding program supplies.
+package description
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/millrace-io/millrace/topologystore"
+)
+
+// What a stored or failed epoch is when it is not a topology epoch.
+const (
+	none int32 = -1
+	// uncertain is committed before a store is called. Such a group is both asked
+	// again and purged, so a crash after the call mends itself.
+	uncertain int32 = -2
+)
+
+// historyLength is how many distinct descriptions the built-in store keeps.
+const historyLength = 10
+
+// marksKey names the record of marks. Every other key is a description's hash.
+const marksKey = ""
+
+type marks struct {
+	Stored int32 `cbor:"1,keyasint"`
+	Failed int32 `cbor:"2,keyasint"`
+	// History lists the built-in store's descriptions, the last pushed last.
+	History []historyEntry `cbor:"3,keyasint,omitempty"`
+}
+
+type historyEntry struct {
+	Hash        string `cbor:"1,keyasint"`
+	FirstSeenMs int64  `cbor:"2,keyasint"`
+}
+
+// Ledger is what one group knows of its descriptions. The zero value is empty.
+type Ledger struct {
+	marks *marks
+	// descriptions stay encoded, since few are ever looked at.
+	descriptions map[string][]byte
+
+	gate
+}
+
+// Group is a streams group during one of its operations.
+type Group struct {
+	*Ledger
+	Now           time.Time
+	TopologyEpoch int32
+	Empty         bool
+	HasMember     func(id string) bool
+	// Write stores a record and applies it to the Ledger. A nil value deletes it.
+	Write func(key string, value []byte)
+	Room  int // The bytes that the operation may still write.
+}
+
+// Apply is the only way that a ledger's durable state changes.
+func (l *Ledger) Apply(key string, value []byte) error {
+	switch {
+	case key == marksKey && value == nil:
+		l.marks = nil
+	case key == marksKey:
+		l.marks = new(marks)
+		return decoding().Unmarshal(value, l.marks)
+	case value == nil:
+		delete(l.descriptions, key)
+	default:
+		if l.descriptions == nil {
+			l.descriptions = map[string][]byte{}
+		}
+		l.descriptions[key] = slices.Clone(value)
+	}
+	return nil
+}
+
+// Keys returns those of the ledger's records, in order.
+func (l *Ledger) Keys() []string {
+	keys := slices.Sorted(maps.Keys(l.descriptions))
+	if l.marks != nil {
+		keys = append(keys, marksKey)
+	}
+	return keys
+}
+
+// IsZero reports whether the ledger has no record.
+func (l *Ledger) IsZero() bool { return l.marks == nil && len(l.descriptions) == 0 }
+
+func (l *Ledger) current() marks {
+	if l.marks == nil {
+		return marks{Stored: none, Failed: none}
+	}
+	return *l.marks
+}
+
+// mark writes the marks with a change, unless it is none.
+func (g Group) mark(change func(*marks)) {
+	before, next := g.current(), g.current()
+	if change(&next); next.Stored != before.Stored || next.Failed != before.Failed || !slices.Equal(next.History, before.History) {
+		g.Write(marksKey, encode(next))
+	}
+}
+
+// keep is the built-in store's Set. It shares the marks' batch, so it is never in
+// doubt.
+func (g Group) keep(encoded []byte) {
+	sum := sha256.Sum256(encoded)
+	entry := historyEntry{hex.EncodeToString(sum[:8]), g.Now.UnixMilli()}
+	history := slices.Clone(g.current().History)
+	if i := slices.IndexFunc(history, func(e historyEntry) bool { return e.Hash == entry.Hash }); i >= 0 {
+		entry, history = history[i], slices.Delete(history, i, i+1)
+	} else {
+		g.Write(entry.Hash, encoded)
+	}
+	if history = append(history, entry); len(history) > historyLength {
+		g.Write(history[0].Hash, nil)
+		history = history[1:]
+	}
+	g.mark(func(m *marks) { m.Stored, m.History = g.TopologyEpoch, history })
+}
+
+var (
+	encoding = sync.OnceValue(func() cbor.EncMode { return must(cbor.EncOptions{}.EncMode()) })
+	// Clients' names need not be UTF-8, and a batch's size already bounds lengths.
+	decoding = sync.OnceValue(func() cbor.DecMode {
+		return must(cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid, MaxArrayElements: math.MaxInt32}.DecMode())
+	})
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(fmt.Sprintf("encoding a description: %v", err))
+	}
+	return value
+}
+
+func encode[T marks | *topologystore.Description](value T) []byte { return must(encoding().Marshal(value)) }
