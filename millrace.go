@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/node"
+	"github.com/millrace-io/millrace/topologystore"
 )
 
 // Options configures a broker. The zero value is what `millrace serve` does with
@@ -23,6 +24,9 @@ type Options struct {
 	Settings map[string]string
 	// Logger gets the broker's log, and a notice of each setting without effect.
 	Logger *slog.Logger
+	// TopologyStore, if set, keeps Streams topology descriptions in place of the
+	// built-in store.
+	TopologyStore topologystore.Store
 }
 
 // Broker is a running node.
@@ -38,7 +42,7 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	n, err := node.Start(ctx, node.Options{Config: cfg, Logger: options.Logger})
+	n, err := node.Start(ctx, node.Options{Config: cfg, Logger: options.Logger, DescriptionStore: options.TopologyStore})
 	if err != nil {
 		return nil, err
 	}

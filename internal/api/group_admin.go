@@ -70,6 +70,9 @@ func (a *Groups) deleteGroups(c *Call, req *kmsg.DeleteGroupsRequest) *kmsg.Dele
 		if err == nil {
 			err = a.Service.Delete(c.Context(), id)
 		}
+		if protocol.Code(err) == kerr.GroupDeletionFailed.Code && req.Version < 3 {
+			err = kerr.UnknownServerError
+		}
 		resp.Groups = append(resp.Groups, kmsg.DeleteGroupsResponseGroup{Group: id, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)})
 	}
 	return resp

@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/description"
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
@@ -21,10 +22,27 @@ func (a *Streams) streamsGroupDescribe(c *Call, req *kmsg.StreamsGroupDescribeRe
 		} else if req.IncludeAuthorizedOperations {
 			d.AuthorizedOperations = c.AuthorizedOperations(auth.Group(id))
 		}
+		if err == nil && req.IncludeTopologyDescription {
+			a.addDescription(c, id, &d)
+		}
 		d.Group = id
 		resp.Groups = append(resp.Groups, d)
 	}
 	return resp
+}
+
+// addDescription never fails the group: a fault of the store has its own status.
+func (a *Streams) addDescription(c *Call, id string, d *kmsg.StreamsGroupDescribeResponseGroup) {
+	const notStored, failed, available = 1, 2, 3
+	switch found, err := a.Service.Descriptions().Current(c.Context(), id); {
+	case err != nil:
+		d.TopologyDescriptionStatus = failed
+	case found == nil:
+		d.TopologyDescriptionStatus = notStored
+	default:
+		wire := kmsg.StreamsGroupDescribeResponseGroupTopologyDescription(description.ToWire(found))
+		d.TopologyDescription, d.TopologyDescriptionStatus = &wire, available
+	}
 }
 
 func (a *Streams) describe(c *Call, id string) (d kmsg.StreamsGroupDescribeResponseGroup, err error) {

@@ -25,6 +25,7 @@ func (a *Streams) routes() []route {
 	return []route{
 		handle(0, 1, a.streamsGroupHeartbeat),
 		handle(0, 1, a.streamsGroupDescribe),
+		handle(0, 0, a.updateDescription),
 	}
 }
 

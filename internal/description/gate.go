@@ -18,7 +18,9 @@ type backoff struct {
 	until   time.Time
 }
 
-func (b *backoff) isOpen(now time.Time, epoch int32) bool { return b.epoch == epoch && now.Before(b.until) }
+func (b *backoff) isOpen(now time.Time, epoch int32) bool {
+	return b.epoch == epoch && now.Before(b.until)
+}
 
 // advance opens the next window. Random is from 0 to 1.
 func (b *backoff) advance(now time.Time, epoch int32, random float64) {

@@ -118,7 +118,8 @@ func (g Group) keep(encoded []byte) {
 	entry := historyEntry{hex.EncodeToString(sum[:8]), g.Now.UnixMilli()}
 	history := slices.Clone(g.current().History)
 	if i := slices.IndexFunc(history, func(e historyEntry) bool { return e.Hash == entry.Hash }); i >= 0 {
-		entry, history = history[i], slices.Delete(history, i, i+1)
+		entry = history[i]
+		history = slices.Delete(history, i, i+1)
 	} else {
 		g.Write(entry.Hash, encoded)
 	}
@@ -144,4 +145,6 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func encode[T marks | *topologystore.Description](value T) []byte { return must(encoding().Marshal(value)) }
+func encode[T marks | *topologystore.Description](value T) []byte {
+	return must(encoding().Marshal(value))
+}

@@ -30,6 +30,9 @@ func (s *Service) List(ctx context.Context) ([]Listing, error) {
 
 // Delete removes an empty group and its offsets.
 func (s *Service) Delete(ctx context.Context, groupID string) error {
+	if err := s.Descriptions().Purge(ctx, groupID, false); err != nil {
+		return err
+	}
 	for done := false; !done; {
 		err := s.run(ctx, groupID, func(st *state, op *membership.Op) (err error) {
 			done, err = st.delete(op)

@@ -14,6 +14,9 @@ import (
 
 // Join adds a member to a classic group, and waits for the rebalance.
 func (s *Service) Join(ctx context.Context, client membership.Client, req *kmsg.JoinGroupRequest) (*kmsg.JoinGroupResponse, error) {
+	if err := s.purgeForClassic(ctx, req.Group); err != nil {
+		return nil, err
+	}
 	j := classic.Join{JoinGroupRequest: req, Client: client, Nonce: protocol.NewUUID()}
 	return park(ctx, s, req.Group, func(st *state, op *membership.Op, reply *classic.JoinReply) error {
 		return st.joinClassic(op, j, reply)

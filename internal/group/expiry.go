@@ -40,7 +40,7 @@ func (st *state) expire(op *coordinator.Op) {
 				return
 			}
 		}
-		if e.members != nil && e.members.Empty() && len(e.offsets) == 0 && len(e.pending) == 0 {
+		if e.members != nil && e.members.Empty() && len(e.offsets) == 0 && len(e.pending) == 0 && !st.purgeBeforeExpiry(op, e) {
 			if op.Room() < min(deletionRoom, wholeBatch) {
 				st.continueWith(op, expiryTimer, wholeBatch, st.expire)
 				return
@@ -48,6 +48,7 @@ func (st *state) expire(op *coordinator.Op) {
 			e.members.Delete(membership.NewOp(op, st, id))
 		}
 	}
+	st.startPurges(op)
 	st.expiring = false
 	st.scheduleExpiry(op)
 }

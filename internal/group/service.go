@@ -10,9 +10,11 @@ import (
 
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/coordinator"
+	"github.com/millrace-io/millrace/internal/description"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/group/streams"
 	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/topologystore"
 )
 
 // Config is what the coordinator needs of its node.
@@ -26,6 +28,10 @@ type Config struct {
 	Logger   *slog.Logger
 	// Streams does the I/O of streams groups.
 	Streams streams.Cluster
+	// DescriptionStore is nil for the built-in one.
+	DescriptionStore topologystore.Store
+
+	descriptions *description.Service
 }
 
 // Service serves the groups whose partitions of the offsets topic this node
@@ -38,6 +44,7 @@ type Service struct {
 // New returns a coordinator that leads nothing yet.
 func New(c Config) *Service {
 	s := &Service{config: c}
+	s.config.descriptions = s.newDescriptions()
 	s.runtime = coordinator.New(coordinator.Config[*state]{
 		Topic: protocol.OffsetsTopic,
 		Partitions: func() int32 {

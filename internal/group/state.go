@@ -39,6 +39,9 @@ type state struct {
 
 	joining  *entry // The group that the running operation may create.
 	expiring bool   // The expiry timer is set.
+	// toPurge are expired groups whose descriptions a supplied store still has.
+	toPurge []string
+	purging bool
 }
 
 // entry is a group id that has members' state, offsets or both.

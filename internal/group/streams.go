@@ -21,6 +21,9 @@ func (s *Service) StreamsHeartbeat(ctx context.Context, h *streams.Heartbeat) (r
 		if err == nil {
 			resp, err = g.Heartbeat(op, h)
 		}
+		if err == nil {
+			resp.TopologyDescriptionRequired = g.Solicit(op, h, s.Descriptions())
+		}
 		return err
 	})
 	return resp, err

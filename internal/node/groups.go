@@ -33,6 +33,8 @@ func (n *Node) startGroups() error {
 		Settings: n.cfg.Values,
 		Logger:   n.log,
 		Streams:  streamsCluster{n},
+
+		DescriptionStore: n.descriptionStore,
 	})
 	n.groups.service = service
 	watchCoordinator(n, protocol.OffsetsTopic, service)

@@ -13,6 +13,7 @@ import (
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/transport"
 	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/topologystore"
 )
 
 // Options is what a node takes from outside. Only Config is required.
@@ -21,6 +22,8 @@ type Options struct {
 	FS      vfs.FS            // The operating system's by default.
 	Network transport.Network // TCP by default.
 	Logger  *slog.Logger      // Silent by default.
+	// DescriptionStore is the built-in one by default.
+	DescriptionStore topologystore.Store
 }
 
 // Node is a running broker, controller or both.
@@ -31,6 +34,8 @@ type Node struct {
 	log     *slog.Logger
 	dir     *dataDir
 	api     *api.Server
+
+	descriptionStore topologystore.Store
 
 	security     security
 	listeners    listeners
@@ -53,6 +58,7 @@ type Node struct {
 func Start(ctx context.Context, o Options) (*Node, error) {
 	cfg := *o.Config
 	n := &Node{cfg: &cfg, fs: o.FS, network: o.Network, log: o.Logger, api: api.NewServer(), failed: make(chan struct{})}
+	n.descriptionStore = o.DescriptionStore
 	if n.fs == nil {
 		n.fs = vfs.OS{}
 	}

@@ -160,6 +160,8 @@ func aimed(key, version int16, topicID [16]byte) kmsg.Request {
 	switch req := req.(type) {
 	case *kmsg.DeleteTopicsRequest:
 		req.Topics[0].TopicID = [16]byte{}
+	case *kmsg.MetadataRequest:
+		req.Topics[0].TopicID = [16]byte{}
 	case *kmsg.ListConfigResourcesRequest:
 		req.ResourceTypes = nil
 	case *kmsg.ListTransactionsRequest:
@@ -221,6 +223,9 @@ func TestEveryAPIRefusesAStrangerAndAUserWithoutTheACL(t *testing.T) {
 						continue
 					}
 					resp := nodetest.Do[kmsg.Response](dialAs(t, cluster, address, guest), req)
+					if dirs, ok := resp.(*kmsg.DescribeLogDirsResponse); ok && version < 3 && len(dirs.Dirs) == 0 {
+						continue // These versions have no field for the error.
+					}
 					if refused := slices.ContainsFunc(errorCodes(reflect.ValueOf(resp)), isRefusal); refused != (want == refuses) {
 						t.Errorf("%s without an ACL: %+v", name, resp)
 					}

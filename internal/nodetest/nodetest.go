@@ -21,6 +21,7 @@ import (
 	"github.com/millrace-io/millrace/internal/node"
 	"github.com/millrace-io/millrace/internal/transport/memnet"
 	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/topologystore"
 )
 
 // ClientHost is where clients sit on the fabric.
@@ -31,6 +32,8 @@ const startTimeout = 2 * time.Minute
 // Cluster is a set of nodes, numbered from 1, that stops with its test.
 type Cluster struct {
 	Fabric *memnet.Fabric
+	// DescriptionStore goes to each node that starts after it is set.
+	DescriptionStore topologystore.Store
 
 	t        testing.TB
 	settings map[string]string
@@ -112,7 +115,7 @@ func (c *Cluster) with(id int32, edit func(*machine)) {
 // TryStart starts a node, on its old disk if it had one. An id beyond the voters
 // is a broker only. Settings are added to the node's own and stay.
 func (c *Cluster) TryStart(ctx context.Context, id int32, settings ...string) (err error) {
-	options := node.Options{Logger: slog.New(slog.NewTextHandler(&c.logs, nil)).With("node", id)}
+	options := node.Options{Logger: slog.New(slog.NewTextHandler(&c.logs, nil)).With("node", id), DescriptionStore: c.DescriptionStore}
 	c.with(id, func(m *machine) {
 		maps.Copy(m.settings, parse(settings))
 		m.host = c.Fabric.Host(Host(id))

@@ -19,6 +19,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/description"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/placement"
 	"github.com/millrace-io/millrace/internal/protocol"
@@ -41,10 +42,11 @@ type Group struct {
 	cluster Cluster
 
 	groupRecord
-	records    recordSet
-	versions   map[topology.Version]*version
-	members    map[string]*member
-	departures map[string]departureRecord // By process.
+	records      recordSet
+	versions     map[topology.Version]*version
+	members      map[string]*member
+	departures   map[string]departureRecord // By process.
+	descriptions description.Ledger
 
 	// Indexes that keep a heartbeat's cost apart from the group's size.
 	instances      map[string]*member
@@ -153,7 +155,7 @@ func (g *Group) Summary() membership.Summary {
 
 // Exists implements membership.Group.
 func (g *Group) Exists() bool {
-	return g.records != 0 || len(g.versions)+len(g.members)+len(g.departures) > 0
+	return g.records != 0 || len(g.versions)+len(g.members)+len(g.departures) > 0 || !g.descriptions.IsZero()
 }
 
 // Empty implements membership.Group.
@@ -168,6 +170,7 @@ func (g *Group) Loaded(op *membership.Op) {
 	for _, m := range g.sortedMembers() {
 		m.reportLost, m.grantedAt = m.ReportsOffsets, op.Now
 		g.extendSession(op, m)
+		g.descriptions.Presume(m.Process, m.id)
 		if m.State == unrevoked {
 			g.awaitRevocation(op, m)
 		}
@@ -183,6 +186,9 @@ func (g *Group) Delete(op *membership.Op) {
 	g.forgetDepartures(op, func(departureRecord) bool { return true })
 	for _, v := range g.history() {
 		erase(op, string(v.id), layoutType, topologyType)
+	}
+	for _, key := range g.descriptions.Keys() {
+		erase(op, key, descriptionType)
 	}
 	erase(op, "", groupType)
 }

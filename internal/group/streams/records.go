@@ -171,6 +171,8 @@ func (g *Group) Apply(r membership.Record) error {
 		return decode(r, &v.layout, &v.records)
 	case memberType, assignmentType, targetType:
 		return g.applyToMember(r)
+	case descriptionType:
+		return g.descriptions.Apply(r.Key, r.Value)
 	case departureType:
 		if r.Value == nil {
 			delete(g.departures, r.Key)
