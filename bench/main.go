@@ -22,6 +22,7 @@ import (
 var scenarios = []scenario{
 	launch,
 	throughput,
+	perfTools,
 	compressed,
 	unbatched,
 	latency,
