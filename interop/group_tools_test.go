@@ -89,7 +89,7 @@ func TestConsumerGroupsTool(t *testing.T) {
 
 	older.Close()
 	newer.Close()
-	c.Tool("consumer-groups", "--reset-offsets", "--all-groups", "--topic", "orders", "--shift-by", "-2", "--execute")
+	c.Tool("consumer-groups", "--reset-offsets", "--group", "older", "--group", "newer", "--topic", "orders:0", "--shift-by=-2", "--execute")
 	groupToolOffset(t, c, "older", 2)
 	groupToolOffset(t, c, "newer", 5)
 	c.Tool("consumer-groups", "--delete-offsets", "--group", "older", "--topic", "orders")
