@@ -17,11 +17,10 @@ controller() { echo "127.0.0.1:$((first + 2 * $1 - 1))"; }
 pids=
 stop() {
 	trap '' INT TERM
-	# One at a time: a node needs the quorum to hand over its partitions.
 	for pid in $pids; do
 		kill "$pid" 2>/dev/null || true
-		wait "$pid" || true
 	done
+	wait
 }
 trap stop EXIT
 trap 'exit 0' INT TERM

@@ -162,7 +162,7 @@ func (m *machine) tryStart() (err error) {
 		return err
 	}
 	table := api.NewServer()
-	if cfg.Self.Controller {
+	if slices.Contains(m.c.voters, m.id) {
 		table.Add(&api.Quorum{Quorum: p.Quorum})
 	}
 	limits := transport.Limits{RequestBytes: 100 << 20, ControlRequestBytes: 1 << 20, Connections: 1000, ConnectionsPerIP: 1000, Stall: time.Minute}

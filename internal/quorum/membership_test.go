@@ -123,17 +123,31 @@ func TestOneVoterGrowsIntoThree(t *testing.T) {
 	}
 }
 
-func TestAVoterCanBecomeABroker(t *testing.T) {
-	withCluster(t, 3, func(t *testing.T, c *cluster) {
-		c.start()
-		c.write(1)
-		c.node(1).kill()
-		c.node(1).voters = []int32{2, 3}
-		c.start()
-		c.expectMembers("(node1) node2 node3")
-		c.write(1)
-		c.converge()
-	})
+func TestThreeVotersShrinkToOne(t *testing.T) {
+	for _, behind := range []bool{false, true} {
+		withCluster(t, 3, func(t *testing.T, c *cluster) {
+			c.start()
+			for i, want := range []string{"(node1) node2 node3", "(node1) (node2) node3"} {
+				if behind && i == 0 {
+					// Only the node that is to lose its vote can be elected.
+					c.node(3).kill()
+					c.write(1)
+					c.node(2).kill()
+				}
+				c.machines[i].kill()
+				c.machines[i].voters = c.voters[i+1:]
+				c.machines[i].start()
+				if c.node(3).process == nil {
+					c.node(3).start()
+					c.leader()
+				}
+				c.start()
+				c.expectMembers(want)
+				c.write(1)
+			}
+			c.converge()
+		})
+	}
 }
 
 func TestEachVoterCanBeWipedInTurn(t *testing.T) {

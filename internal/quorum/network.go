@@ -193,7 +193,10 @@ func (l *loop) step(now time.Time, from identity, m *pb.Message) {
 		if len(l.senders) >= maxStrangers {
 			clear(l.senders)
 		}
-		l.senders[m.GetFrom()] = from.Member
+		// A voter that is giving up its role is called as before until the log says so.
+		if from.Member.Controller {
+			l.senders[m.GetFrom()] = from.Member
+		}
 	case pb.MsgAppResp, pb.MsgHeartbeatResp, pb.MsgVoteResp, pb.MsgPreVoteResp, pb.MsgTimeoutNow:
 	default:
 		return // No node sends any other kind.
