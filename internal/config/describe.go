@@ -30,11 +30,11 @@ func Describe(scope Scope, v *Values) []Entry {
 }
 
 func describe(scope Scope, name string, v *Values) (Entry, bool) {
-	d := definition{scope: scope, kind: kmsg.ConfigTypeString, fallback: null, dynamic: alterable(nil, name)}
+	d := definition{scope: scope, kind: kmsg.ConfigTypeString, fallback: null, dynamic: true}
 	if declared := lookup(scope, name); declared != nil {
 		d = *declared
 	} else if known, dynamic := inKafka(name); !known || !dynamic {
-		d.kind = kmsg.ConfigTypePassword
+		d.kind, d.dynamic = kmsg.ConfigTypePassword, !known
 	}
 	d.name = name
 	secret := d.kind == kmsg.ConfigTypePassword
