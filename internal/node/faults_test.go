@@ -26,6 +26,8 @@ import (
 func TestChurnNeverMixesPartitionsUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cluster, random := nodetest.Start(t, 1, "group.initial.rebalance.delay.ms=0"), rand.New(rand.NewPCG(3, 4))
+		// A client retries some errors at once, and on an instant network would stop the clock.
+		cluster.Fabric.Delay(nodetest.ClientHost, nodetest.Host(1), 5*time.Millisecond)
 		admin, conn := kadm.NewClient(cluster.Client()), cluster.Dial(1)
 		var members sync.WaitGroup
 		var seen sync.Map
@@ -39,7 +41,9 @@ func TestChurnNeverMixesPartitionsUp(t *testing.T) {
 				_, _ = admin.CreatePartitions(t.Context(), 1, topic)
 			case 2:
 				ctx, leave := context.WithTimeout(t.Context(), time.Duration(1+random.IntN(8))*time.Second)
-				member := cluster.Client(kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t0", "t1", "t2"), kgo.FetchMinBytes(300), kgo.FetchMaxWait(time.Second))
+				// Committing waits on a mutex while the group rebalances, which stops fake time.
+				member := cluster.Client(kgo.ConsumerGroup("g"), kgo.DisableAutoCommit(), kgo.ConsumeTopics("t0", "t1", "t2"),
+					kgo.FetchMinBytes(300), kgo.FetchMaxWait(time.Second))
 				members.Go(func() {
 					defer leave()
 					defer member.Close()
