@@ -388,6 +388,10 @@ func converseAdministration(c *conversation) {
 	c.same(deleteOffset("@other"), "ok")
 
 	c.same(a.beat(atEpoch(-1)), "ok")
+	c.same(conversationCode(nodetest.Do[*kmsg.ConsumerGroupHeartbeatResponse](c.conn, &kmsg.ConsumerGroupHeartbeatRequest{
+		Version: 1, Group: c.group, MemberID: "consumer", RebalanceTimeoutMillis: 30_000,
+		SubscribedTopicNames: []string{"any"}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
+	}).ErrorCode), "GROUP_ID_NOT_FOUND")
 	c.same(c.describe(), "Empty with 0")
 	c.same(fmt.Sprint(c.described().Epoch-c.described().AssignmentEpoch), "0")
 	c.same(c.commit(9, "", -1, "@other", 0), "ok")

@@ -190,6 +190,12 @@ func join[G membership.Group](st *state, op *membership.Op, kind membership.Kind
 			return none, protocol.Errorf(kerr.GroupIDNotFound,
 				"group %q has members that use the %s protocol; stop them all before switching it to %s", e.id, e.kind, kind)
 		}
+		if e.kind != membership.Classic && kind != membership.Classic {
+			// A consumer's group.id that repeats an application.id is a mistake, and would move its offsets.
+			var none G
+			return none, protocol.Errorf(kerr.GroupIDNotFound,
+				"group %q is a %s group, which cannot become a %s group; delete it or choose another id", e.id, e.kind, kind)
+		}
 		op.BeforeWrite = func() { e.members.Delete(op) }
 	}
 	st.joining = &entry{id: op.GroupID, kind: kind, members: protocols[kind](st.config)}
