@@ -6,6 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/inspect"
 )
 
 // Features is what ApiVersions says about feature levels.
@@ -45,6 +47,10 @@ func (d *Discovery) apiVersions(c *Call, req *kmsg.ApiVersionsRequest) *kmsg.Api
 	default:
 		features := d.Features()
 		resp.ApiKeys = c.server.Versions(c.reach)
+		// Other clients have no use for a private API, and might trip over it.
+		if r := c.server.routes[inspect.Key]; r != nil && r.reach&c.reach != 0 && req.ClientSoftwareName == inspect.SoftwareName {
+			resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: r.key, MaxVersion: r.newest})
+		}
 		resp.SupportedFeatures, resp.FinalizedFeatures, resp.FinalizedFeaturesEpoch = features.Supported, features.Finalized, features.Epoch
 		if req.Version < 4 {
 			// Older Java clients fail on a range that starts at 0.

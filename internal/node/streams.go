@@ -12,6 +12,7 @@ import (
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/controller"
 	"github.com/millrace-io/millrace/internal/group/streams"
+	"github.com/millrace-io/millrace/internal/inspect"
 	"github.com/millrace-io/millrace/internal/peer"
 	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/topology"
@@ -29,7 +30,11 @@ const (
 )
 
 func (n *Node) startStreams() {
-	n.api.Add(&api.Streams{Service: n.groups.service, Image: n.control.quorum.Image})
+	area, started := &api.Streams{Service: n.groups.service, Image: n.control.quorum.Image}, time.Now()
+	n.api.Add(area)
+	n.api.Add(&api.Inspect{Streams: area, Status: func() inspect.NodeStatus {
+		return inspect.NodeStatus{State: n.control.lifecycle.State().String(), Started: started}
+	}})
 }
 
 // streamsCluster implements streams.Cluster.

@@ -144,7 +144,7 @@ func (r *Router) Dial(ctx context.Context, id int32) (*Conn, error) {
 // Open runs a request from another node's router.
 func (r *Router) Open(ctx context.Context, e *Envelope) *Receipt {
 	req := r.cfg.Local.NewRequest(e.key)
-	if req == nil || e.key >= EnvelopeKey {
+	if req == nil || e.key == EnvelopeKey || e.key == RaftKey {
 		return Refuse(protocol.Errorf(kerr.UnsupportedVersion,
 			"node %d does not serve API %d; run the same version on every node", r.cfg.NodeID, e.key))
 	}
