@@ -5,6 +5,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/metadata"
 	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/replica"
 	"github.com/millrace-io/millrace/internal/txn"
@@ -33,6 +34,7 @@ func (n *Node) startTransactions() error {
 		service.Close()
 		return nil
 	})
+	n.onImage(func(image *metadata.Image, _ *metadata.Delta) { service.Expect(image) })
 	watchCoordinator(n, protocol.TransactionTopic, service.Runtime)
 	n.replicas.manager.SetEnroller(func(ctx context.Context, t replica.Txn, partitions []protocol.TopicPartition) map[protocol.TopicPartition]error {
 		return service.Admit(ctx, t.ID, txn.Producer{ID: t.ProducerID, Epoch: t.ProducerEpoch}, t.Implicit, partitions)

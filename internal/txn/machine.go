@@ -29,7 +29,7 @@ type Marker struct {
 }
 
 // markerWriter returns nil once every partition that still exists has the marker
-// for good, and an error only when ctx ends.
+// for good, and an error only when ctx ends or the node stops.
 type markerWriter func(ctx context.Context, marker Marker, partitions Partitions) error
 
 // Machine is the transactional ids of one partition of __transaction_state.

@@ -21,8 +21,18 @@ const (
 	maxMarkerBackoff = time.Second
 )
 
+// Expect tells of an image that Cluster does not show yet. It must come before
+// the elections in that image.
+func (s *Service) Expect(image *metadata.Image) { s.expected.Store(int64(image.Offset)) }
+
 // writeMarkers is the machines' markerWriter.
 func (s *Service) writeMarkers(ctx context.Context, marker Marker, pending Partitions) error {
+	// A load can outrun the image that elected it, and in an older one a new topic
+	// would pass for a deleted one.
+	elected := protocol.Offset(s.expected.Load())
+	if _, err := s.Cluster.Await(ctx, func(image *metadata.Image) bool { return image.Offset >= elected }); err != nil {
+		return err
+	}
 	for backoff := minMarkerBackoff; ; backoff = min(2*backoff, maxMarkerBackoff) {
 		image := s.Cluster.Image()
 		if pending = s.markOnce(ctx, image, marker, pending); len(pending) == 0 {

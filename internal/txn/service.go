@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -42,6 +43,8 @@ type Config struct {
 type Service struct {
 	Config
 	Runtime *coordinator.Runtime[*Machine]
+
+	expected atomic.Int64 // The offset of the image last given to Expect.
 
 	ids     producerIDs
 	cancel  context.CancelFunc
