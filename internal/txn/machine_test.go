@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -275,6 +276,24 @@ func TestAnIdleIDExpires(t *testing.T) {
 	r.fails(kerr.InvalidProducerIDMapping)(NoProducer, r.enrol(p, orders))
 	if left := r.Replay().transactions; len(left) > 0 {
 		t.Fatalf("a load still finds %v", left)
+	}
+}
+
+func TestAnIDTooLongToRecordIsRefused(t *testing.T) {
+	for room, length := range map[int]int{1 << 20: maxIDBytes + 1, 1000: 1000} {
+		r := newRig(t)
+		r.Room = room
+		r.fails(kerr.InvalidRequest)(r.renewing(func(op *coordinator.Op, spareID int64) (Producer, error) {
+			return r.Machine.initProducer(op, strings.Repeat("x", length), timeoutMs, NoProducer, spareID)
+		}))
+	}
+}
+
+func TestAnyTransactionThatFitsABatchIsReadBack(t *testing.T) {
+	wide := make([]int32, 150_000)
+	_, got, err := decode(encode(testID, &Transaction{Partitions: Partitions{"wide": wide}}))
+	if err != nil || len(got.Partitions["wide"]) != len(wide) {
+		t.Fatal(err)
 	}
 }
 

@@ -2,6 +2,7 @@ package txn
 
 import (
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -14,6 +15,10 @@ const (
 	noSpareID int64 = -1
 	// endingBytes is more than ending a transaction adds to its record.
 	endingBytes = 128
+	// idleBytes is more than a record with no partitions takes beside its id.
+	idleBytes = 2 * endingBytes
+	// maxIDBytes is the longest string that every version of the protocol can carry.
+	maxIDBytes = math.MaxInt16
 )
 
 // errNeedID asks for the operation again, with an unused producer id to hand out.
@@ -37,6 +42,9 @@ func (m *Machine) initProducer(op *coordinator.Op, id string, timeoutMs int32, k
 	}
 	current := m.transactions[id]
 	if current == nil {
+		if limit := min(maxIDBytes, op.Room()-idleBytes); len(id) > limit {
+			return NoProducer, protocol.Errorf(kerr.InvalidRequest, "the transactional id has %d bytes; shorten it to %d", len(id), limit)
+		}
 		unborn := Transaction{Producer: Producer{Epoch: exhaustedEpoch}, Previous: NoProducer, TimeoutMs: timeoutMs, StartMs: -1}
 		return m.handOut(op, id, unborn, spareID)
 	}

@@ -131,6 +131,15 @@ var encoding = sync.OnceValue(func() cbor.EncMode {
 	return mode
 })
 
+// decoding has no limit on lengths, since a batch's size already is one.
+var decoding = sync.OnceValue(func() cbor.DecMode {
+	mode, err := cbor.DecOptions{MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode()
+	if err != nil {
+		panic(err)
+	}
+	return mode
+})
+
 func encode(id string, t *Transaction) coordinator.Record {
 	value, err := encoding().Marshal(t)
 	if err != nil {
@@ -149,7 +158,7 @@ func decode(r coordinator.Record) (string, *Transaction, error) {
 		return id, nil, nil
 	}
 	t := new(Transaction)
-	if err := cbor.Unmarshal(r.Value, t); err != nil {
+	if err := decoding().Unmarshal(r.Value, t); err != nil {
 		return "", nil, fmt.Errorf("the record of transactional id %q is unreadable: %w", id, err)
 	}
 	if t.State < Empty || t.State > CompleteAbort {
