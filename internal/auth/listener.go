@@ -64,6 +64,7 @@ func (s *Listener) configure(l config.Listener, all *config.Values) (err error) 
 		}
 	}
 	if !l.Protocol.HasSASL() {
+		s.refuseUnmapped()
 		return nil
 	}
 	s.Mechanisms, s.FailureDelay, s.decoyKey = config.SASLEnabledMechanisms.Get(v), config.FailedLoginDelay.Get(v), []byte(rand.Text())
@@ -80,6 +81,21 @@ func (s *Listener) configure(l config.Listener, all *config.Values) (err error) 
 		}
 	}
 	return nil
+}
+
+// refuseUnmapped fails the handshake of a certificate that names no user, which
+// would otherwise pass wildcard grants and escape every denial by name.
+func (s *Listener) refuseUnmapped() {
+	if s.TLS == nil {
+		return
+	}
+	checkSuite := s.TLS.VerifyConnection
+	s.TLS.VerifyConnection = func(state tls.ConnectionState) error {
+		if shown := state.PeerCertificates; len(shown) > 0 && s.Principal(shown[0]) == "" {
+			return fmt.Errorf("no rule fits the subject %.200q; add one, or DEFAULT, to ssl.principal.mapping.rules", subjectOf(shown[0]))
+		}
+		return checkSuite(state)
+	}
 }
 
 func (s *Listener) readUsers(mechanism string, v *config.Values) error {
@@ -112,8 +128,8 @@ func loginOptions(v *config.Values) (map[string]string, error) {
 	return options, err
 }
 
-// Principal returns who a connection is before any login. It is empty, and so
-// matches no ACL but a wildcard, if no mapping rule fits the certificate.
+// Principal returns who a connection is before any login. It is empty if no
+// mapping rule fits the certificate, which only a SASL listener lets pass.
 func (s *Listener) Principal(certificate *x509.Certificate) Principal {
 	if certificate == nil {
 		return Anonymous

@@ -102,6 +102,8 @@ func TestTLSRefuses(t *testing.T) {
 		{as(broker, "ssl.cipher.suites=TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"), []string{trust}, ""},
 		{as(broker, "ssl.enabled.protocols=TLSv1"), nil, "nothing safe"},
 		{as(broker, "ssl.principal.mapping.rules=RULE:(/x/"), nil, "RE2"},
+		{as(broker, "ssl.client.auth=required", "ssl.principal.mapping.rules=RULE:CN=(app),.*/$1/"), as(root.Issue("app")), ""},
+		{as(broker, "ssl.client.auth=required", "ssl.principal.mapping.rules=RULE:CN=(app),.*/$1/"), as(root.Issue("other")), "no rule fits"},
 		{nil, nil, "set ssl.keystore.location"},
 		{[]string{"ssl.keystore.location=" + tempFile(t, "\xfe\xed\xfe\xed")}, nil, "keytool -importkeystore"},
 		{[]string{"ssl.keystore.location=" + tempFile(t, must(pkcs12.Modern.Encode(broker.Key, broker.Certificate, nil, "p")))}, nil, "ssl.keystore.password"},
