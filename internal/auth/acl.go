@@ -2,6 +2,7 @@ package auth
 
 import (
 	"cmp"
+	"net/netip"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -55,6 +56,8 @@ func (a ACL) Check() error {
 		fault = "name the cluster " + Cluster.Name
 	case !strings.Contains(string(a.Principal), ":"):
 		fault = "write the principal as User:name"
+	case strings.Contains(a.Host, "/") && !isNetwork(a.Host):
+		fault = "write a range of hosts as 10.0.0.0/8 or 2001:db8::/32"
 	case max(len(a.Name), len(a.Principal), len(a.Host)) > maxFieldBytes:
 		fault = "keep the name, principal and host to 1024 bytes each"
 	default:
@@ -71,9 +74,33 @@ func (a ACL) covers(name string) bool {
 	return a.Name == name || a.Name == wildcard
 }
 
+// admits reports whether the ACL's host takes in an address. An IPv6 one has many
+// spellings, and Java's is not Go's.
+func (a ACL) admits(host string) bool {
+	if a.Host == wildcard || a.Host == host {
+		return true
+	}
+	address, err := netip.ParseAddr(host)
+	if err != nil {
+		return false
+	}
+	address = address.WithZone("")
+	if strings.Contains(a.Host, "/") {
+		network, _ := netip.ParsePrefix(a.Host)
+		return network.Contains(address)
+	}
+	named, _ := netip.ParseAddr(a.Host)
+	return named.Unmap() == address
+}
+
+func isNetwork(text string) bool {
+	network, err := netip.ParsePrefix(text)
+	return err == nil && !network.Addr().Is4In6()
+}
+
 // decides reports whether the ACL has a say on a caller's operation.
 func (a ACL) decides(caller Caller, op Operation) bool {
-	if a.Principal != caller.Principal && a.Principal != everyUser || a.Host != caller.Host && a.Host != wildcard {
+	if a.Principal != caller.Principal && a.Principal != everyUser || !a.admits(caller.Host) {
 		return false
 	}
 	if a.Operation == op || a.Operation == kmsg.ACLOperationAll {

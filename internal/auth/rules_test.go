@@ -84,6 +84,26 @@ func TestRules(t *testing.T) {
 	}
 }
 
+func TestADenialKnowsItsHostInAnySpelling(t *testing.T) {
+	for _, c := range []struct {
+		named, host string
+		denied      bool
+	}{
+		{"0:0:0:0:0:0:0:1", "::1", true}, {"0:0:0:0:0:0:0:1", "::2", false},
+		{"10.1.0.0/16", "10.1.2.3", true}, {"10.1.0.0/16", "10.2.2.3", false},
+		{"fe80::/10", "fe80::1%eth0", true}, {"0.0.0.0/0", "::1", false}, {"a-name", "", false},
+	} {
+		rules, denial := NewRules(values(standardAuthorizer)), topicACL(false, "app", Read, "orders", c.named)
+		rules.Load(slices.Values([]ACL{topicACL(true, "app", Read, "orders", "*"), denial}))
+		if allowed := rules.Allows(Caller{Principal: "User:app", Host: c.host}, Read, Topic("orders")); allowed == c.denied || denial.Check() != nil {
+			t.Errorf("with %s denied, %q may read: %v", c.named, c.host, allowed)
+		}
+	}
+	if topicACL(false, "app", Read, "orders", "10.0.0.0/33").Check() == nil {
+		t.Error("a range that can match nothing was accepted")
+	}
+}
+
 func TestFilters(t *testing.T) {
 	name := "app-frozen"
 	for pattern, want := range map[kmsg.ACLResourcePatternType]int{
