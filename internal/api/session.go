@@ -65,8 +65,8 @@ func (sn *session) Handle(frame []byte, out *transport.Response) error {
 	if err := sn.login.permits(key); err != nil {
 		return err
 	}
-	// Other nodes log in before this one is ready.
-	if !sn.admitted && !isSASL(key) && r.reach&c.reach&ClientListener != 0 {
+	// A login waits too, since it must see the stored credentials.
+	if !sn.admitted && r.reach&c.reach&ClientListener != 0 {
 		select {
 		case <-c.server.ready:
 			sn.admitted = true

@@ -12,6 +12,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -344,6 +345,29 @@ func TestLoginsEndAndRenew(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		if !works(renewed) || works(lapsed) || works(changed) {
 			t.Error("only the renewed login should still work")
+		}
+	})
+}
+
+func TestALoginWaitsForTheStoredCredentials(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := nodetest.New(t, 3, withSASL...)
+		var starting sync.WaitGroup
+		defer starting.Wait()
+		starting.Go(func() { cluster.Start(1) })
+		synctest.Wait()
+		conn, answered := cluster.Dial(1), make(chan error, 1)
+		go func() {
+			_, err := conn.Try(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"})
+			answered <- err
+		}()
+		if synctest.Wait(); len(answered) > 0 {
+			t.Error("a node with no metadata began a login")
+		}
+		starting.Go(func() { cluster.Start(2) })
+		starting.Go(func() { cluster.Start(3) })
+		if err := <-answered; err != nil {
+			t.Error(err)
 		}
 	})
 }
