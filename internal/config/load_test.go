@@ -87,11 +87,13 @@ func TestVariablesAreSpeltAsKafkasImageSpellsThem(t *testing.T) {
 }
 
 func TestSettingsWithoutEffectGetANotice(t *testing.T) {
-	n, err := loadFile(t, "num.io.threads=8\nlog.retension.hours=1\nretention.ms=5\nlog.dirs=a,b\nlog.preallocate=true\nnode.id=3", Sources{})
+	n, err := loadFile(t, "num.io.threads=8\nlog.retension.hours=1\nretention.ms=5\nlog.dirs=a,b\nlog.preallocate=true\nnode.id=3\n"+
+		"listener.name.a.max.connections=5\nlistener.name.a.ssl.client.auth=none", Sources{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := []string{
+		`"listener.name.a.max.connections" has no effect on one listener; set max.connections for all`,
 		`"log.preallocate" is a Kafka setting that Millrace does not use`,
 		`"log.retension.hours" is not a known setting and has no effect; did you mean log.retention.hours?`,
 		`"num.io.threads" is a Kafka setting that Millrace does not use`,

@@ -32,6 +32,9 @@ func Notices(scope Scope, set map[string]string) []string {
 	for _, name := range slices.Sorted(maps.Keys(set)) {
 		d := lookup(scope, name)
 		if d != nil && !d.inert {
+			if scope == Broker && name != d.name && !isPerListener(d.name) {
+				notices = append(notices, fmt.Sprintf("%q has no effect on one listener; set %s for all", name, d.name))
+			}
 			continue
 		}
 		if known, _ := inKafka(unprefixed(name)); known || d != nil {
@@ -41,6 +44,12 @@ func Notices(scope Scope, set map[string]string) []string {
 		}
 	}
 	return notices
+}
+
+// isPerListener reports whether a setting is read through ForListener.
+func isPerListener(name string) bool {
+	return strings.HasPrefix(name, "ssl.") || name == SASLEnabledMechanisms.Name() || name == SASLJAASConfig.Name() ||
+		name == MaxReauth.Name() || name == FailedLoginDelay.Name()
 }
 
 // lookup returns the definition that governs name, or nil.
