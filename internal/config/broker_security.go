@@ -102,7 +102,13 @@ func (n *Node) readSecurity(v *Values) error {
 			return fmt.Errorf("%q takes its value from config.providers, which Millrace does not have; give the value itself, in a KAFKA_ variable if it is secret", name)
 		}
 	}
+	protected := slices.ContainsFunc(n.Listeners, func(l Listener) bool { return l.Protocol != Plaintext })
+	chosen, _ := readProtocols(v, nil) // Checked with the listeners.
 	for _, l := range n.Listeners {
+		// Only a controller listener can be unmapped, and it lets a caller act as a node.
+		if _, mapped := chosen[l.Name]; protected && !mapped && !isLoopback(l.Bind.Host) {
+			return fmt.Errorf("listener %s would be unprotected beside protected ones; add %[1]s:SSL or another, PLAINTEXT if you mean it, to listener.security.protocol.map", l.Name)
+		}
 		if !l.Protocol.HasSASL() {
 			continue
 		}

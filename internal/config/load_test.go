@@ -117,6 +117,7 @@ func TestABadSettingIsRefusedInOneLine(t *testing.T) {
 		"listeners=PLAINTEXT://:99999":                             "up to 65535",
 		"listeners=OUTSIDE://:1":                                   "listener.security.protocol.map",
 		"listeners=CONTROLLER://:1":                                "none for clients",
+		"listeners=SSL://:1,CONTROLLER://:2":                       "CONTROLLER would be unprotected",
 		"advertised.listeners=OTHER://a:1":                         "not in listeners",
 		"inter.broker.listener.name=OTHER":                         "not a client listener",
 		"process.roles=broker":                                     "must name other nodes",
