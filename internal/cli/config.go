@@ -41,7 +41,7 @@ that has no effect. The exit code is 1 if serve would refuse them.`,
 		},
 	}
 	settings.addTo(check)
-	cmd := &cobra.Command{Use: "config", Short: "Work with settings"}
+	cmd := commandGroup("config", "Work with settings")
 	cmd.AddCommand(check)
 	return cmd
 }

@@ -8,10 +8,14 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/millrace-io/millrace/internal/diagram"
 )
 
 // Main runs the process's command line and returns its exit code.
@@ -31,7 +35,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(serveCommand(), configCommand(), versionCommand())
+	root.AddCommand(serveCommand(), streamsCommand(), topicCommand(), groupCommand(), clusterCommand(), configCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
@@ -40,8 +44,44 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(stderr, "millrace:", err)
+		lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
+		for i, line := range lines {
+			lines[i] = diagram.Printable(strings.Replace(line, "\t", "  ", 1))
+		}
+		fmt.Fprintln(stderr, "millrace:", strings.Join(lines, "\n  "))
 		return 1
 	}
 	return 0
+}
+
+// commandGroup returns a command that only has subcommands. Cobra's own would
+// answer a misspelt one with help and exit code 0.
+func commandGroup(use, short string) *cobra.Command {
+	return &cobra.Command{
+		Use: use, Short: short, SuggestionsMinimumDistance: 2, DisableFlagsInUseLine: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return cmd.Help()
+			}
+			if near := cmd.SuggestionsFor(args[0]); len(near) > 0 {
+				return fmt.Errorf("%s has no command %q; did you mean %q?", cmd.CommandPath(), args[0], near[0])
+			}
+			return fmt.Errorf("%s has no command %q; see %[1]s --help", cmd.CommandPath(), args[0])
+		},
+	}
+}
+
+// arguments wants none, one, or if the name ends in "...", one or more.
+func arguments(name string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		one, several := strings.CutSuffix(name, "...")
+		switch most := min(len(name), 1); {
+		case len(args) < most || most > 0 && slices.Contains(args, ""):
+			return fmt.Errorf("%s is missing; write %s", one, cmd.UseLine())
+		case len(args) > most && !several:
+			return fmt.Errorf("%q is one argument too many; write %s", args[most], cmd.UseLine())
+		default:
+			return nil
+		}
+	}
 }

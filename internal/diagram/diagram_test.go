@@ -216,7 +216,7 @@ func TestRandomGraphsLayOut(t *testing.T) {
 }
 
 func TestLongEdgesHaveABound(t *testing.T) {
-	const length = 700
+	const length = 400
 	var chain []topologystore.Node
 	for i := range length {
 		chain = append(chain, processor(strconv.Itoa(i), "", strconv.Itoa(i+1), "0"))

@@ -8,7 +8,7 @@ import (
 
 // maxBends bounds the work on one graph. Beyond it, an edge that spans layers
 // goes straight to its target instead of around what lies between.
-const maxBends = 100_000
+const maxBends = 30_000
 
 // pin holds a cell in the first or last layer.
 type pin int
@@ -310,6 +310,41 @@ func untangle(layers [][]*cell) {
 			}
 			slices.SortStableFunc(layer, func(a, b *cell) int { return cmp.Compare(a.sort, b.sort) })
 			number(layer)
+		}
+	}
+	for sweep := range 3 {
+		for _, layer := range inTurn(layers, sweep) {
+			transpose(layer)
+		}
+	}
+}
+
+// transpose moves each cell left for as long as that removes crossings. It finds
+// places for the cells that sorting leaves alone, such as inputs.
+func transpose(layer []*cell) {
+	const reach, crowded = 16, 1024
+	// gain is how many crossings go if right moves before left.
+	gain := func(left, right []tie) (n int) {
+		if len(left)*len(right) > crowded {
+			return 0
+		}
+		for _, a := range left {
+			for _, b := range right {
+				n += cmp.Or(cmp.Compare(a.other.order, b.other.order), cmp.Compare(a.offset, b.offset))
+			}
+		}
+		return n
+	}
+	for i, c := range layer {
+		best, bestGain, total := i, 0, 0
+		for j := i - 1; j >= max(i-reach, 0); j-- {
+			if total += gain(layer[j].above, c.above) + gain(layer[j].below, c.below); total > bestGain {
+				best, bestGain = j, total
+			}
+		}
+		for j := i; j > best; j-- {
+			layer[j], layer[j-1] = layer[j-1], layer[j]
+			layer[j].order, layer[j-1].order = layer[j-1].order, layer[j].order
 		}
 	}
 }

@@ -1,0 +1,61 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace-io/millrace/internal/inspect"
+)
+
+func clusterCommand() *cobra.Command {
+	return clientGroup("cluster", "Look at the brokers", clusterStatusCommand)
+}
+
+func clusterStatusCommand(f *clientFlags) *cobra.Command {
+	return &cobra.Command{
+		Use:     "status",
+		Short:   "Show the brokers, the quorum and the health of partitions",
+		Example: "  millrace cluster status --bootstrap-server broker-1:9092,broker-2:9092",
+		Args:    arguments(""),
+		RunE: f.run(func(s *session, _ []string) error {
+			c, err := s.inspector.Cluster(s.ctx)
+			if err != nil {
+				return err
+			}
+			s.warn(c.Warnings)
+			return s.report(c, func() { printCluster(s.printer, c) })
+		}),
+	}
+}
+
+func printCluster(p printer, c *inspect.Cluster) {
+	p.line("Cluster %s has %s and %s.", c.ID, count(len(c.Brokers), "broker"), count(c.Topics, "topic"))
+	p.line("Of %s, %d offline and %d under-replicated.", count(c.Partitions, "partition"), c.Offline, c.UnderReplicated)
+	p.line("")
+	rows := newTable("BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS", "SIZE")
+	for _, b := range c.Brokers {
+		state := b.State
+		if b.Fenced {
+			state = cmp.Or(state, "UNKNOWN") + ", fenced"
+		}
+		rows.add(b.ID, b.Address, b.Rack, state, b.Leaders, b.Replicas, byteSize(b.Bytes))
+	}
+	p.table(rows, "No broker is registered.")
+	if c.Quorum == nil {
+		return
+	}
+	p.line("")
+	rows = newTable("NODE", "QUORUM ROLE", "METADATA LAG")
+	for _, m := range c.Quorum.Members {
+		role := "observer"
+		if m.ID == c.Quorum.Leader {
+			role = fmt.Sprintf("leader in epoch %d", c.Quorum.Epoch)
+		} else if m.Voter {
+			role = "voter"
+		}
+		rows.add(m.ID, role, known(m.Lag))
+	}
+	p.table(rows, "The quorum has no members.")
+}

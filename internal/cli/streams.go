@@ -1,0 +1,241 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace-io/millrace/internal/inspect"
+)
+
+// shownRebalances is how many describe prints. JSON has them all.
+const shownRebalances = 5
+
+func streamsCommand() *cobra.Command {
+	return clientGroup("streams", "Look at and reset Kafka Streams applications",
+		streamsListCommand, streamsDescribeCommand, streamsTopologyCommand, streamsDiffCommand, streamsResetCommand, streamsOrphansCommand)
+}
+
+// forApplication makes cmd a command whose one argument names an application.
+func (f *clientFlags) forApplication(cmd *cobra.Command, do func(*session, *inspect.Application) error) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction = arguments("APP"), f.complete(groupNames(inspect.StreamsGroup), false)
+	cmd.RunE = f.run(func(s *session, args []string) error {
+		app, err := s.inspector.Application(s.ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return do(s, app)
+	})
+	return cmd
+}
+
+func streamsListCommand(f *clientFlags) *cobra.Command {
+	return &cobra.Command{
+		Use:     "list",
+		Short:   "List applications with their state, lag and problems",
+		Example: "  millrace streams list",
+		Args:    arguments(""),
+		RunE: f.run(func(s *session, _ []string) error {
+			list, err := s.inspector.Applications(s.ctx)
+			if err != nil {
+				return err
+			}
+			s.warn(list.Warnings)
+			rows := newTable("APPLICATION", "STATE", "INSTANCES", "LAG", "PROBLEM")
+			for _, app := range list.Items {
+				var problems []string
+				for _, problem := range app.Problems {
+					problems = append(problems, strings.ToLower(strings.ReplaceAll(problem.Kind, "_", " ")))
+				}
+				rows.add(app.ID, stateOf(&app), len(app.Instances), known(app.Lag), strings.Join(problems, ", "))
+			}
+			return s.report(list.Items, func() {
+				s.table(rows, "There are no applications. One shows here once it runs with group.protocol=streams.")
+			})
+		}),
+	}
+}
+
+func stateOf(app *inspect.Application) string {
+	if app.Moving {
+		return app.State + ", warming up"
+	}
+	return app.State
+}
+
+func streamsDescribeCommand(f *clientFlags) *cobra.Command {
+	return f.forApplication(&cobra.Command{
+		Use:   "describe APP",
+		Short: "Show an application's problems, tasks, moves and rebalances",
+		Long: `Show an application's problems, its lag, the tasks of each instance, the moves
+under way with their progress and time left, and its last rebalances with the
+reason for each move. Apache Kafka tells only the lag and the tasks.`,
+		Example: "  millrace streams describe orders\n  watch millrace streams describe orders",
+	}, func(s *session, app *inspect.Application) error {
+		return s.report(app, func() { printApplication(s.printer, app) })
+	})
+}
+
+func printApplication(p printer, app *inspect.Application) {
+	p.line("Application %s is %s, with %s. Broker %d coordinates it.", app.ID, stateOf(app), count(len(app.Instances), "instance"), app.Coordinator)
+	for _, problem := range app.Problems {
+		p.heading("Problem: %s", problem.Detail)
+		for _, topic := range problem.Topics {
+			if near := problem.NearMatches[topic]; len(near) > 0 {
+				p.line("  %q is close to: %s", topic, strings.Join(near, ", "))
+			}
+		}
+	}
+	printRefusal(p, app)
+	if len(app.LeftBehind) > 0 {
+		p.heading("Changelogs of stores that it no longer has: %s", strings.Join(app.LeftBehind, ", "))
+	}
+	p.line("")
+	inputs := newTable("INPUT", "PARTITIONS", "LAG")
+	for _, input := range app.Inputs {
+		inputs.add(input.Topic, len(input.Partitions), known(input.Lag))
+	}
+	p.table(inputs, "None of its inputs exists.")
+
+	names := threadNames(app)
+	for _, instance := range app.Instances {
+		printInstance(p, instance, names)
+	}
+	printMoves(p, app, names)
+	printRebalances(p, app.Rebalances, names)
+}
+
+func printRefusal(p printer, app *inspect.Application) {
+	if r := app.Refusal; r != nil {
+		p.heading("A changed topology was refused at %s: %s", clock(r.At), r.Message)
+	}
+}
+
+// threads maps member ids to names that people know.
+type threads map[string]string
+
+// threadNames uses client ids, with the member id where two threads share one.
+func threadNames(app *inspect.Application) threads {
+	names, uses := threads{}, map[string]int{}
+	for _, instance := range app.Instances {
+		for _, m := range instance.Members {
+			names[m.ID] = strings.TrimSuffix(m.ClientID, "-consumer")
+			uses[names[m.ID]]++
+		}
+	}
+	for id, name := range names {
+		if uses[name] > 1 {
+			names[id] = name + "/" + id
+		}
+	}
+	return names
+}
+
+func (t threads) of(member string) string { return cmp.Or(t[member], member) }
+
+func taskID(t inspect.Task) string { return fmt.Sprintf("%s_%d", t.Subtopology, t.Partition) }
+
+func printInstance(p printer, instance inspect.Instance, names threads) {
+	where := cmp.Or(instance.Endpoint, instance.Host)
+	if instance.Rack != "" {
+		where += " in rack " + instance.Rack
+	}
+	p.heading("Instance %s at %s", instance.Process, where)
+	rows := newTable("  THREAD", "TASK", "ROLE", "INPUT LAG", "STATE LAG", "REASON")
+	for _, m := range instance.Members {
+		thread := "  " + names.of(m.ID)
+		if m.Departed {
+			thread += " (away)"
+		}
+		if len(m.Tasks) == 0 {
+			rows.add(thread, "", "idle", "", "", "")
+		}
+		for _, t := range m.Tasks {
+			role, inputLag := t.Role, ""
+			if t.Revoking {
+				role += ", revoking"
+			}
+			if t.Role == inspect.Active {
+				inputLag = known(t.InputLag)
+			}
+			rows.add(thread, taskID(t), role, inputLag, known(t.StateLag), t.Reason)
+		}
+	}
+	p.table(rows, "")
+}
+
+// printMoves lists the tasks that are on their way to another thread.
+func printMoves(p printer, app *inspect.Application, names threads) {
+	type copyID struct{ member, task string }
+	copies := map[copyID]inspect.Task{}
+	var leaving []copyID
+	for _, instance := range app.Instances {
+		for _, m := range instance.Members {
+			for _, t := range m.Tasks {
+				if copies[copyID{m.ID, taskID(t)}] = t; t.MovingTo != "" {
+					leaving = append(leaving, copyID{m.ID, taskID(t)})
+				}
+			}
+		}
+	}
+	if len(leaving) == 0 {
+		return
+	}
+	p.heading("Moves under way")
+	rows := newTable("  TASK", "FROM", "TO", "PROGRESS", "TIME LEFT", "REASON")
+	for _, from := range leaving {
+		to := copies[from].MovingTo
+		arriving := copies[copyID{to, from.task}]
+		progress, left := progressOf(arriving)
+		rows.add("  "+from.task, names.of(from.member), names.of(to), progress, left, arriving.Reason)
+	}
+	p.table(rows, "")
+}
+
+func progressOf(t inspect.Task) (progress, left string) {
+	switch {
+	case t.Progress == nil:
+		return "handing over", ""
+	case t.Progress.Queued:
+		return "queued for a warm-up", ""
+	case t.StateLag < 0 || t.StateSize <= 0:
+		return "starting", ""
+	}
+	if t.Progress.RemainingMs >= 0 {
+		left = "about " + max(time.Duration(t.Progress.RemainingMs)*time.Millisecond, time.Second).Round(time.Second).String()
+	}
+	copied := max(t.StateSize-t.StateLag, 0)
+	return fmt.Sprintf("%d%% (%d of %d records)", 100*copied/t.StateSize, copied, t.StateSize), left
+}
+
+func printRebalances(p printer, rebalances []inspect.Rebalance, names threads) {
+	for _, r := range slices.Backward(rebalances[max(len(rebalances)-shownRebalances, 0):]) {
+		outcome := "under way"
+		if took := r.Ended.Sub(r.Started).Round(time.Millisecond); r.Superseded {
+			outcome = "overtaken after " + took.String()
+		} else if !r.Ended.IsZero() {
+			outcome = "took " + took.String()
+		}
+		p.heading("Rebalance at %s, %s", clock(r.Started), outcome)
+		for _, cause := range r.Causes {
+			p.line("  because %s", cause)
+		}
+		if more := r.CauseCount - len(r.Causes); more > 0 {
+			p.line("  and %s", count(more, "more cause"))
+		}
+		for _, move := range r.Moves {
+			from := ""
+			if move.From != "" {
+				from = " from " + names.of(move.From)
+			}
+			p.line("  %s went%s to %s: %s", move.Task, from, names.of(move.To), move.Reason)
+		}
+		if more := r.MoveCount - len(r.Moves); more > 0 {
+			p.line("  and %s", count(more, "more move"))
+		}
+	}
+}

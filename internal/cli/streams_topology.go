@@ -1,0 +1,235 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/millrace-io/millrace/internal/diagram"
+	"github.com/millrace-io/millrace/internal/inspect"
+	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/topologystore"
+)
+
+var topologyFormats = []string{"text", "mermaid", "dot", "svg"}
+
+func streamsTopologyCommand(f *clientFlags) *cobra.Command {
+	var format, version string
+	cmd := f.forApplication(&cobra.Command{
+		Use:   "topology APP",
+		Short: "Print or draw an application's topology",
+		Long: `Print or draw an application's topics, processors and stores. If it has sent no
+description, as before Kafka Streams 4.4, its subtopologies and their topics are
+shown instead.`,
+		Example: `  millrace streams topology orders
+  millrace streams topology orders --format svg > orders.svg
+  millrace streams topology orders --format dot | dot -Tpng > orders.png`,
+		PreRunE: func(*cobra.Command, []string) error {
+			if !slices.Contains(topologyFormats, format) {
+				return fmt.Errorf("there is no format %q; choose from %s", format, strings.Join(topologyFormats, ", "))
+			}
+			return nil
+		},
+	}, func(s *session, app *inspect.Application) error {
+		described := app.Description
+		if version != "" {
+			i, err := findDescription(app, version)
+			if err != nil {
+				return err
+			}
+			described = app.Descriptions[i].Description
+		}
+		if described == nil {
+			s.notice("%s has sent no description, so its processors are not shown; "+
+				"that takes Kafka Streams 4.4 with topology.description.push.enabled, and a broker that stores descriptions", app.ID)
+		}
+		text := draw(described, app.Subtopologies, format)
+		return s.report(struct {
+			Application string                     `json:"application"`
+			Description *topologystore.Description `json:"description"`
+			Format      string                     `json:"format"`
+			Text        string                     `json:"text"`
+		}{app.ID, described, format, text}, func() { fmt.Fprint(s.out, text) })
+	})
+	cmd.Flags().StringVar(&format, "format", "text", "the `format`: "+strings.Join(topologyFormats, ", "))
+	cmd.Flags().StringVar(&version, "version", "", "an earlier description, by the start of its `hash` from streams diff")
+	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(topologyFormats, cobra.ShellCompDirectiveNoFileComp))
+	return cmd
+}
+
+func draw(described *topologystore.Description, subtopologies []inspect.Subtopology, format string) string {
+	var graph *diagram.Graph
+	var text string
+	if described != nil {
+		graph, text = diagram.FromDescription(described), diagram.Text(described)
+	} else {
+		outline := outlineOf(subtopologies)
+		graph, text = diagram.FromTopology(outline, nil), diagram.TopologyText(outline)
+	}
+	switch format {
+	case "mermaid":
+		return graph.Mermaid()
+	case "dot":
+		return graph.DOT()
+	case "svg":
+		return graph.SVG()
+	default:
+		return text
+	}
+}
+
+// outlineOf counts the topics that patterns match as sources.
+func outlineOf(subtopologies []inspect.Subtopology) *topology.Topology {
+	internal := func(names []string) (topics []topology.InternalTopic) {
+		for _, name := range names {
+			topics = append(topics, topology.InternalTopic{Name: name})
+		}
+		return topics
+	}
+	outline := new(topology.Topology)
+	for _, sub := range subtopologies {
+		outline.Subtopologies = append(outline.Subtopologies, topology.Subtopology{
+			ID: sub.ID, Sources: sub.Sources, Patterns: sub.Patterns, RepartitionSinks: sub.RepartitionSinks,
+			RepartitionSources: internal(sub.RepartitionSources), Changelogs: internal(sub.Changelogs),
+		})
+	}
+	return outline
+}
+
+func findDescription(app *inspect.Application, prefix string) (int, error) {
+	var hashes []string
+	var matches []int
+	for i, d := range app.Descriptions {
+		if hashes = append(hashes, short(d.Hash)); strings.HasPrefix(d.Hash, prefix) {
+			matches = append(matches, i)
+		}
+	}
+	if len(matches) != 1 {
+		return 0, fmt.Errorf("%q names %s of %q; choose from %q", prefix, count(len(matches), "description"), app.ID, hashes)
+	}
+	return matches[0], nil
+}
+
+func short(hash string) string { return topology.Version(hash).Short() }
+
+// difference is what streams diff reports. From and To are hashes in History.
+type difference struct {
+	Application string           `json:"application"`
+	History     []release        `json:"history"`
+	From        string           `json:"from,omitempty"`
+	To          string           `json:"to,omitempty"`
+	Changes     []diagram.Change `json:"changes"`
+	// Topics is the last change to sources and internal topics, if there was one.
+	Topics  *topicChanges    `json:"topics,omitempty"`
+	Refusal *inspect.Refusal `json:"refusal,omitempty"`
+}
+
+type release struct {
+	Hash      string    `json:"hash"`
+	FirstSeen time.Time `json:"firstSeen"`
+}
+
+type topicChanges struct {
+	FirstSeen time.Time        `json:"firstSeen"`
+	Changes   []inspect.Change `json:"changes"`
+}
+
+func streamsDiffCommand(f *clientFlags) *cobra.Command {
+	var from, to string
+	var renamings bool
+	cmd := f.forApplication(&cobra.Command{
+		Use:   "diff APP",
+		Short: "Show what an application's last release changed",
+		Long: `Compare an application's newest description with the one before it, or any two of
+the last ten. Nodes that the DSL merely renumbered are counted, not listed. The
+last change to its topics follows. Apache Kafka keeps no history to compare.`,
+		Example: "  millrace streams diff orders\n  millrace streams diff orders --from 3fa9 --to 77c0",
+	}, func(s *session, app *inspect.Application) error {
+		d, err := compareReleases(app, from, to)
+		if err != nil {
+			return err
+		}
+		return s.report(d, func() {
+			d.print(s.printer, renamings)
+			printRefusal(s.printer, app)
+		})
+	})
+	cmd.Flags().StringVar(&from, "from", "", "the older description, by the start of its `hash` (default: the one before --to)")
+	cmd.Flags().StringVar(&to, "to", "", "the newer description, by the start of its `hash` (default: the newest)")
+	cmd.Flags().BoolVar(&renamings, "renumbered", false, "list the nodes that were only renumbered")
+	return cmd
+}
+
+func compareReleases(app *inspect.Application, from, to string) (d *difference, err error) {
+	if !app.Detailed {
+		return nil, fmt.Errorf("only Millrace keeps the earlier topologies of %q; here, save the output of `millrace streams topology` for each release", app.ID)
+	}
+	d = &difference{Application: app.ID, History: []release{}, Changes: []diagram.Change{}, Refusal: app.Refusal}
+	for _, described := range app.Descriptions {
+		d.History = append(d.History, release{described.Hash, described.FirstSeen})
+	}
+	newer := len(app.Descriptions) - 1
+	if to != "" {
+		if newer, err = findDescription(app, to); err != nil {
+			return nil, err
+		}
+	}
+	older := newer - 1
+	if from != "" {
+		if older, err = findDescription(app, from); err != nil {
+			return nil, err
+		}
+	}
+	if older >= 0 {
+		before, after := app.Descriptions[older], app.Descriptions[newer]
+		d.From, d.To, d.Changes = before.Hash, after.Hash, append(d.Changes, diagram.Compare(before.Description, after.Description)...)
+	}
+	if n := len(app.Versions); n > 1 && from == "" && to == "" {
+		d.Topics = &topicChanges{app.Versions[n-1].FirstSeen, app.Versions[n-1].Changes}
+	}
+	return d, nil
+}
+
+func (d *difference) print(p printer, renamings bool) {
+	rows := newTable("DESCRIPTION", "FIRST SEEN")
+	for _, r := range d.History {
+		if r.Hash != "" {
+			rows.add(short(r.Hash), clock(r.FirstSeen))
+		}
+	}
+	p.table(rows, "The broker holds no history of its descriptions.")
+	switch {
+	case d.From != "":
+		p.heading("From %s to %s:", short(d.From), short(d.To))
+	case len(rows) > 1:
+		p.heading("There is no earlier description to compare with.")
+	}
+	signs := map[diagram.ChangeKind]string{diagram.Added: "+", diagram.Removed: "-", diagram.Changed: "~", diagram.Renamed: "="}
+	renamed := 0
+	for _, change := range d.Changes {
+		if change.Kind == diagram.Renamed && !renamings {
+			renamed++
+		} else {
+			p.line("  %s %s", signs[change.Kind], change.Text)
+		}
+	}
+	if renamed > 0 {
+		p.line("  = %s renumbered", count(renamed, "node"))
+	} else if d.From != "" && len(d.Changes) == 0 {
+		p.line("  no node differs")
+	}
+	if d.Topics == nil {
+		return
+	}
+	p.heading("Its topics last changed in the version first seen at %s:", clock(d.Topics.FirstSeen))
+	for _, change := range d.Topics.Changes {
+		if change.Unsafe {
+			p.line("  ! %s (cannot roll out while the older version runs)", change.Text)
+		} else {
+			p.line("  ~ %s", change.Text)
+		}
+	}
+}
