@@ -38,14 +38,14 @@ type clientFlags struct {
 type session struct {
 	printer
 	// ctx ends at --timeout. Commands that stream use the cobra command's.
-	ctx     context.Context
-	cmd     *cobra.Command
-	timeout time.Duration
-	options []kgo.Opt
-	client  *kgo.Client
-	admin   *kadm.Client
+	ctx       context.Context
+	cmd       *cobra.Command
+	timeout   time.Duration
+	options   []kgo.Opt
+	client    *kgo.Client
+	admin     *kadm.Client
 	inspector *inspect.Inspector
-	close   func()
+	close     func()
 }
 
 // clientGroup returns a parent of client commands, with their flags.
