@@ -211,10 +211,10 @@ func matchNumbered(before, after []*step) {
 	// common[i*width+j] is the length of the answer for a[i:] and b[j:].
 	width := len(b) + 1
 	common := make([]int16, (len(a)+1)*width)
-	for i := len(a) - 1; i >= 0; i-- {
-		for j := len(b) - 1; j >= 0; j-- {
+	for i, x := range slices.Backward(a) {
+		for j, y := range slices.Backward(b) {
 			at := i*width + j
-			if common[at] = max(common[at+1], common[at+width]); a[i].shape == b[j].shape {
+			if common[at] = max(common[at+1], common[at+width]); x.shape == y.shape {
 				common[at] = common[at+width+1] + 1
 			}
 		}
