@@ -172,7 +172,7 @@ func (in *instance) beat() {
 		req.Topology = topologytest.Parse(in.topology)
 	}
 	eventually(in.t, "the coordinator answers", func() bool {
-		resp, err := req.RequestWith(in.t.Context(), in.client)
+		resp, err := req.RequestWith(in.t.Context(), in.client.Broker(1))
 		check(in.t, err)
 		if kerr.IsRetriable(kerr.ErrorForCode(resp.ErrorCode)) {
 			return false
@@ -206,7 +206,7 @@ func (in *instance) describe(output string, processors ...string) {
 	resp, err := (&kmsg.StreamsGroupTopologyDescriptionUpdateRequest{
 		Group: in.app, MemberID: in.id,
 		TopologyDescription: description.ToWire(&topologystore.Description{Subtopologies: []topologystore.Subtopology{{ID: "0", Nodes: nodes}}}),
-	}).RequestWith(in.t.Context(), in.client)
+	}).RequestWith(in.t.Context(), in.client.Broker(1))
 	check(in.t, err)
 	check(in.t, protocol.FromWire(resp.ErrorCode, resp.ErrorMessage))
 }
@@ -221,7 +221,7 @@ func (in *instance) commit(topic string, offset int64) {
 	req.Topics = []kmsg.OffsetCommitRequestTopic{{
 		Topic: topic, TopicID: topics[topic].ID, Partitions: []kmsg.OffsetCommitRequestTopicPartition{{Offset: offset, LeaderEpoch: -1}},
 	}}
-	resp, err := req.RequestWith(in.t.Context(), in.client)
+	resp, err := req.RequestWith(in.t.Context(), in.client.Broker(1))
 	check(in.t, err)
 	check(in.t, kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode))
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -91,7 +92,8 @@ func topicCreateCommand(f *clientFlags) *cobra.Command {
 				return err
 			}
 			created := []createdTopic{}
-			for _, answer := range answers.Sorted() {
+			for _, name := range slices.Sorted(maps.Keys(answers)) {
+				answer := answers[name]
 				switch exists := errors.Is(answer.Err, kerr.TopicAlreadyExists); {
 				case answer.Err == nil:
 					created = append(created, createdTopic{answer.Topic, answer.NumPartitions, answer.ReplicationFactor})
@@ -181,8 +183,8 @@ func topicDeleteCommand(f *clientFlags) *cobra.Command {
 func (s *session) deleteTopics(names []string) (deleted []string, err error) {
 	answers, err := s.admin.DeleteTopics(s.ctx, names...)
 	deleted = []string{}
-	for _, answer := range answers.Sorted() {
-		if answer.Err != nil {
+	for _, name := range slices.Sorted(maps.Keys(answers)) {
+		if answer := answers[name]; answer.Err != nil {
 			err = errors.Join(err, fmt.Errorf("cannot delete %q: %w", answer.Topic, withMessage(answer.Err, answer.ErrMessage)))
 		} else {
 			deleted = append(deleted, answer.Topic)
