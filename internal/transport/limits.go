@@ -28,6 +28,8 @@ type Budget struct {
 	// Requests of ordinary size have memory of their own, so that no number of
 	// oversize ones can starve them.
 	ordinary, oversize *memory
+	// Nor can clients that have not logged in starve those that have.
+	strangers *memory
 
 	mu     sync.Mutex
 	total  int
@@ -41,10 +43,11 @@ func NewBudget(limits Limits) *Budget {
 		half = math.MaxInt64
 	}
 	return &Budget{
-		Limits:   limits,
-		ordinary: &memory{free: semaphore.NewWeighted(max(half, maxPooledBytes))},
-		oversize: &memory{free: semaphore.NewWeighted(max(half, int64(limits.RequestBytes)))},
-		byHost:   map[string]int{},
+		Limits:    limits,
+		ordinary:  &memory{free: semaphore.NewWeighted(max(half, maxPooledBytes))},
+		oversize:  &memory{free: semaphore.NewWeighted(max(half, int64(limits.RequestBytes)))},
+		strangers: &memory{free: semaphore.NewWeighted(strangersBytes)},
+		byHost:    map[string]int{},
 	}
 }
 
@@ -78,11 +81,15 @@ func (b *Budget) leave(host string) {
 	}
 }
 
-func (b *Budget) memoryFor(size int) *memory {
-	if size <= maxPooledBytes {
+func (b *Budget) memoryFor(size int, stranger bool) *memory {
+	switch {
+	case stranger:
+		return b.strangers
+	case size <= maxPooledBytes:
 		return b.ordinary
+	default:
+		return b.oversize
 	}
-	return b.oversize
 }
 
 // memory is reserved for a whole request at once: requests that grew bit by bit

@@ -22,6 +22,8 @@ const (
 	ownBufferBytes = 8 << 10
 	// maxLoginBytes is the largest request from a client that has not logged in.
 	maxLoginBytes = 64 << 10
+	// strangersBytes is the memory for all such requests that outgrow their own buffer.
+	strangersBytes = 64 * maxLoginBytes
 	// contendedStall replaces the stall limit while others wait for the memory
 	// that a silent client holds.
 	contendedStall = time.Second
@@ -34,7 +36,7 @@ var errIdle = errors.New("idle for longer than connections.max.idle.ms")
 type frameReader struct {
 	conn   net.Conn
 	budget *Budget
-	// stranger is set until the client has logged in.
+	// stranger is set until the client has logged in. It changes only after release.
 	stranger bool
 	own      []byte
 	r, w     int // The unread part of own.
@@ -135,7 +137,7 @@ func (f *frameReader) fill(ctx context.Context, need int) error {
 }
 
 func (f *frameReader) readLarge(ctx context.Context, size int) ([]byte, error) {
-	memory := f.budget.memoryFor(size)
+	memory := f.budget.memoryFor(size, f.stranger)
 	if err := memory.reserve(ctx, size, f.budget.Stall); err != nil {
 		return nil, err
 	}
@@ -191,7 +193,7 @@ func stalled(silence time.Duration) error {
 func (f *frameReader) release() {
 	if f.large != nil {
 		putBuffer(f.large)
-		f.budget.memoryFor(f.reserved).release(f.reserved)
+		f.budget.memoryFor(f.reserved, f.stranger).release(f.reserved)
 		f.large = nil
 	}
 }

@@ -217,6 +217,24 @@ func TestStalledClientsYieldTheirMemory(t *testing.T) {
 	}
 }
 
+func TestStrangersCannotTakeTheMemoryOfThoseLoggedIn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limits := testLimits
+		limits.QueuedBytes = 1
+		budget := NewBudget(limits)
+		read := func(stranger bool, size int) error {
+			conn := &scriptedConn{unread: request(produceKey, noise(size-minFrameBytes)), step: size}
+			_, err := (&frameReader{conn: conn, budget: budget, own: make([]byte, ownBufferBytes), stranger: stranger}).next(t.Context())
+			return err
+		}
+		for read(true, maxLoginBytes) == nil { // None is released.
+		}
+		if err := read(false, maxPooledBytes); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
+
 func TestConnectionLimits(t *testing.T) {
 	total, perIP := testLimits, testLimits
 	total.Connections, perIP.ConnectionsPerIP = 1, 1
