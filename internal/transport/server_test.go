@@ -3,6 +3,8 @@ package transport
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -16,6 +18,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/millrace-io/millrace/internal/auth/authtest"
 	"github.com/millrace-io/millrace/internal/transport/memnet"
 )
 
@@ -266,6 +269,37 @@ func TestAClientThatNeverReadsIsDropped(t *testing.T) {
 			t.Fatalf("its file stayed pinned for %v", time.Since(began))
 		}
 	})
+}
+
+func TestASlowReaderGetsALongReplyOverTLS(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		root, host := authtest.NewAuthority(t), memnet.New().Host("a")
+		id, trusted := root.Issue("a", "a"), x509.NewCertPool()
+		trusted.AddCert(root.Certificate)
+		secure := tlsNetwork{host, &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{id.Certificate.Raw}, PrivateKey: id.Key}}}}
+		_, dial := serve(t, secure, "a:1", testLimits, func(_ context.Context, _ []byte, out *Response) error {
+			out.Buf = append(out.Buf, make([]byte, 8<<20)...)
+			return nil
+		})
+		c := tls.Client(dial(), &tls.Config{RootCAs: trusted, ServerName: "a"})
+		send(c, request(otherKey, ""))
+		for i := range 8 {
+			if _, err := io.CopyN(io.Discard, c, 1<<20); err != nil {
+				t.Fatalf("after %d MiB: %v", i, err)
+			}
+			time.Sleep(testLimits.Stall / 2)
+		}
+	})
+}
+
+type tlsNetwork struct {
+	Network
+	settings *tls.Config
+}
+
+func (n tlsNetwork) Listen(address string) (net.Listener, error) {
+	listener, err := n.Network.Listen(address)
+	return tls.NewListener(listener, n.settings), err
 }
 
 func TestFileRangesAreSplicedInAndAShortOneClosesTheConnection(t *testing.T) {

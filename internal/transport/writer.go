@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"time"
 )
 
@@ -58,14 +59,18 @@ func (w *replyWriter) sendRange(before []byte, file FileRange) error {
 }
 
 func (w *replyWriter) write(b []byte) error {
-	if len(b) == 0 {
-		return nil
+	// TLS cannot resume a write that has timed out, so each piece gets its own deadline.
+	for piece := range slices.Chunk(b, copyBytes) {
+		err := w.persist(func() (int64, error) {
+			n, err := w.conn.Write(piece)
+			piece = piece[n:]
+			return int64(n), err
+		})
+		if err != nil {
+			return err
+		}
 	}
-	return w.persist(func() (int64, error) {
-		n, err := w.conn.Write(b)
-		b = b[n:]
-		return int64(n), err
-	})
+	return nil
 }
 
 // persist repeats a write for as long as each stall period sees some progress.
