@@ -39,7 +39,7 @@ func (d *Discovery) apiVersions(c *Call, req *kmsg.ApiVersionsRequest) *kmsg.Api
 	resp := kmsg.NewPtrApiVersionsResponse()
 	namesNode := req.Version >= 5 && req.NodeID != -1
 	switch {
-	case req.Version >= 3 && !(softwareName.MatchString(req.ClientSoftwareName) && softwareName.MatchString(req.ClientSoftwareVersion)),
+	case req.Version >= 3 && (!softwareName.MatchString(req.ClientSoftwareName) || !softwareName.MatchString(req.ClientSoftwareVersion)),
 		namesNode != (req.ClusterID != nil):
 		resp.ErrorCode = kerr.InvalidRequest.Code
 	case namesNode && (req.NodeID != d.NodeID || *req.ClusterID != d.ClusterID()):

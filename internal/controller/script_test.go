@@ -31,7 +31,7 @@ func TestScripts(t *testing.T) {
 				for _, arg := range d.CmdArgs {
 					words = append(words, arg.String())
 				}
-				s.run(words)
+				_ = s.run(words)
 				return strings.Join(s.lines, "\n")
 			}
 			for line := range strings.Lines(d.Input) {

@@ -248,7 +248,8 @@ func TestInvariant9OnlyStoredOrFailedSilencesAndANewProcessReopensOnce(t *testin
 			return r.asks(h)
 		}
 		r.during = func() error { return outcome }
-		r.check(later(from("a")) && later(from("a")), "it asks until it has an answer")
+		r.check(later(from("a")), "it asks")
+		r.check(later(from("a")), "and again, until it has an answer")
 		r.push(want)
 		r.check(!later(from("a")) && !later(from("b")), "an answer silences the process")
 		other := Heartbeat{Member: "b", Process: "q", Version: 1}
@@ -256,7 +257,8 @@ func TestInvariant9OnlyStoredOrFailedSilencesAndANewProcessReopensOnce(t *testin
 		r.members = []string{"c"}
 		r.check(later(from("c")) && !later(from("c")), "so is one that restarted under its old id")
 		r.epoch++
-		r.check(later(from("c")) && later(from("c")), "a new epoch reopens the gate")
+		r.check(later(from("c")), "a new epoch reopens the gate")
+		r.check(later(from("c")), "and it stays open")
 	}
 }
 
@@ -379,7 +381,7 @@ func TestPurge(t *testing.T) {
 func TestTheBuiltInStoreKeepsTheLastTenDistinct(t *testing.T) {
 	r := newRig(t)
 	r.Store = nil
-	for _, name := range strings.Fields("a b c d e f g h i j j b k l") {
+	for name := range strings.FieldsSeq("a b c d e f g h i j j b k l") {
 		r.now = r.now.Add(time.Second)
 		r.want(r.Push(t.Context(), request(0, name)), nil)
 	}

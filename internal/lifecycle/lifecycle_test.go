@@ -363,7 +363,7 @@ func TestL18FailedDirectories(t *testing.T) {
 		earlier.answer(unfenced) // It did not list the third.
 		time.Sleep(30*time.Second - 1)
 		r.expect(Running, testEpoch)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		if r.expect(ShuttingDown, testEpoch); !strings.Contains(r.Err().Error(), "log.dir.failure.timeout.ms") {
 			r.t.Fatal(r.Err())
 		}

@@ -143,7 +143,7 @@ func aim(v reflect.Value, field string, topicID [16]byte) {
 		v.Set(reflect.MakeSlice(v.Type(), 1, 1))
 		aim(v.Index(0), "", topicID)
 	case v.Kind() == reflect.Struct:
-		if fresh, ok := v.Addr().Interface().(interface{ Default() }); ok {
+		if fresh, ok := reflect.TypeAssert[interface{ Default() }](v.Addr()); ok {
 			fresh.Default()
 		}
 		for f, value := range v.Fields() {

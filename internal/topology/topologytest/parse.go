@@ -24,7 +24,7 @@ func Parse(text string) *topology.Wire {
 	for part := range strings.SplitSeq(text, ";") {
 		id, words, _ := strings.Cut(part, ":")
 		sub := topology.WireSubtopology{SubtopologyID: strings.TrimSpace(id)}
-		for _, word := range strings.Fields(words) {
+		for word := range strings.FieldsSeq(words) {
 			switch key, value, _ := strings.Cut(word, "="); key {
 			case "source":
 				sub.SourceTopics = append(sub.SourceTopics, value)
