@@ -6,7 +6,7 @@ build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
 
 test: quick ## Run every test, those with real clients included.
-	go test -count=1 -timeout 18m ./interop
+	go test -count=1 -p 1 -timeout 15m ./bench ./interop
 
 quick: ## Run the tests that need only Go.
 	go test -short ./...

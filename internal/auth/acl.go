@@ -3,6 +3,7 @@ package auth
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -119,10 +120,8 @@ type Filter kmsg.DeleteACLsRequestFilter
 
 // Check returns INVALID_REQUEST for a filter with a field of unknown meaning.
 func (f Filter) Check() error {
-	for _, field := range []string{f.ResourceType.String(), f.ResourcePatternType.String(), f.Operation.String(), f.PermissionType.String()} {
-		if field == "UNKNOWN" {
-			return protocol.Errorf(kerr.InvalidRequest, "the ACL filter has a field of unknown value; use ANY to leave it open")
-		}
+	if slices.Contains([]string{f.ResourceType.String(), f.ResourcePatternType.String(), f.Operation.String(), f.PermissionType.String()}, "UNKNOWN") {
+		return protocol.Errorf(kerr.InvalidRequest, "the ACL filter has a field of unknown value; use ANY to leave it open")
 	}
 	return nil
 }

@@ -52,6 +52,15 @@ func (m *machine) expireSessions() {
 	}
 }
 
+// unreachable gives up on a broker whose process is gone. Its last heartbeat may
+// still be on the way, so only one that has seen this decision counts as life.
+func (m *machine) unreachable(id int32) {
+	before := m.image.Offset
+	if m.endSession(id, "its port refuses connections"); m.image.Offset > before {
+		m.goneAt[id] = m.image.Offset
+	}
+}
+
 // endSession gives up on a broker. If it lives, its next heartbeat unfences it.
 func (m *machine) endSession(id int32, reason string) {
 	delete(m.sessions, id)
@@ -208,6 +217,10 @@ func (m *machine) heartbeat(req *kmsg.BrokerHeartbeatRequest) (BrokerStatus, err
 	if err := m.checkEpoch(id, req.BrokerEpoch); err != nil {
 		return BrokerStatus{Fenced: true}, err
 	}
+	if at, gone := m.goneAt[id]; gone && req.BrokerEpoch < int64(at) && req.CurrentMetadataOffset < int64(at) {
+		return BrokerStatus{CaughtUp: req.CurrentMetadataOffset >= req.BrokerEpoch, Fenced: true, ShouldShutDown: req.WantShutdown}, nil
+	}
+	delete(m.goneAt, id)
 	s := m.renew(id, protocol.Offset(req.CurrentMetadataOffset))
 	b := m.image.Broker(id)
 	failed := func(dir [16]byte) bool { return slices.Contains(b.Directories, dir) }

@@ -151,7 +151,7 @@ func (c *Controller) run(t *term, image *metadata.Image) {
 		m.advance(time.Now())
 		// Before the operation, which may register that broker's next process.
 		for _, id := range c.takeUnreachable(t) {
-			m.endSession(id, "its port refuses connections")
+			m.unreachable(id)
 		}
 		if op.run != nil {
 			op.run(m)

@@ -35,6 +35,7 @@ type machine struct {
 
 	now           time.Time
 	sessions      map[int32]*session
+	goneAt        map[int32]protocol.Offset // Where a refused connection fenced each broker.
 	nextRebalance time.Time
 	founders      int
 	foundersBy    time.Time
@@ -57,7 +58,7 @@ type event struct {
 func newMachine(o Options, image *metadata.Image, now time.Time, random *rand.Rand) *machine {
 	m := &machine{
 		static: o.Static, sessionTimeout: o.SessionTimeout, random: random,
-		image: image, now: now, sessions: map[int32]*session{},
+		image: image, now: now, sessions: map[int32]*session{}, goneAt: map[int32]protocol.Offset{},
 	}
 	m.nextRebalance = now.Add(m.rebalanceInterval())
 	if image.TopicCount() == 0 {

@@ -103,7 +103,7 @@ func (s *script) run(command []string) error {
 		"set": s.set, "elect": s.elect, "wait": s.wait, "ids": s.allocate, "feature": s.feature, "delete": s.delete,
 		"join":        func() error { s.c.join(s.number(0), s.named["rack"]); return nil },
 		"failover":    func() error { s.c.failover(); return nil },
-		"unreachable": func() error { s.c.endSession(s.number(0), "test"); return nil },
+		"unreachable": func() error { s.c.unreachable(s.number(0)); return nil },
 		"unregister":  func() error { return s.c.unregister(s.number(0)) },
 		"move":        func() error { return s.c.move(s.words[0], s.number(1), s.ids(s.words[2]), s.has("keep-factor")) },
 		"cancel":      func() error { return s.c.move(s.words[0], s.number(1), nil, false) },
