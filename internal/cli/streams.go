@@ -123,8 +123,13 @@ func threadNames(app *inspect.Application) threads {
 	names, uses := threads{}, map[string]int{}
 	for _, instance := range app.Instances {
 		for _, m := range instance.Members {
-			names[m.ID] = strings.TrimSuffix(m.ClientID, "-consumer")
-			uses[names[m.ID]]++
+			name := strings.TrimSuffix(m.ClientID, "-consumer")
+			// Without a client.id, it starts with the application and the whole process id.
+			if thread, unnamed := strings.CutPrefix(name, app.ID+"-"+instance.Process); unnamed {
+				name = short(instance.Process) + thread
+			}
+			names[m.ID] = name
+			uses[name]++
 		}
 	}
 	for id, name := range names {

@@ -52,6 +52,16 @@ func TestDescribeFollowsAWarmUp(t *testing.T) {
 	term.shows("streams describe app", "warming up", "Moves under way", "a-thread b-thread", "to balance the instances")
 }
 
+func TestThreadsGetShortDistinctNames(t *testing.T) {
+	const process = "f2863e2e-d3d8-46ea-9109-d761aad16ad7"
+	got := threadNames(&inspect.Application{Listing: inspect.Listing{ID: "app"}, Instances: []inspect.Instance{{Process: process, Members: []inspect.Member{
+		{ID: "1", ClientID: "app-" + process + "-StreamThread-1-consumer"}, {ID: "2", ClientID: "twin"}, {ID: "3", ClientID: "twin"},
+	}}}})
+	if diff := cmp.Diff(threads{"1": "f2863e2e-StreamThread-1", "2": "twin/2", "3": "twin/3"}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestTopologyAndDiff(t *testing.T) {
 	term := withBroker(t, patientSessions...)
 	const topology = "0: source=in changelog=orders-totals-changelog"

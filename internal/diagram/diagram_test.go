@@ -97,6 +97,7 @@ func TestTextIsKafkas(t *testing.T) {
       --> none
       <-- feed
 
+
 `
 	if diff := cmp.Diff(want, Text(counting())); diff != "" {
 		t.Error(diff)

@@ -56,7 +56,7 @@ func Text(d *topologystore.Description) string {
 		}
 		out.WriteString("\n")
 	}
-	return out.String()
+	return out.String() + "\n"
 }
 
 // TopologyText stands in for Text when there is no description.
