@@ -12,7 +12,7 @@ import (
 )
 
 // Options configures a broker. The zero value is what `millrace serve` does with
-// no arguments, but silent.
+// no arguments, but silent and without a console.
 type Options struct {
 	// DataDir holds the broker's data. It overrides log.dirs.
 	DataDir string
@@ -27,6 +27,9 @@ type Options struct {
 	// TopologyStore, if set, keeps Streams topology descriptions in place of the
 	// built-in store.
 	TopologyStore topologystore.Store
+	// Console, if set, is the host:port of the web console. Port 0 takes a free one.
+	// It must be a loopback address unless a client listener has SASL.
+	Console string
 }
 
 // Broker is a running node.
@@ -42,7 +45,9 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	n, err := node.Start(ctx, node.Options{Config: cfg, Logger: options.Logger, DescriptionStore: options.TopologyStore})
+	n, err := node.Start(ctx, node.Options{
+		Config: cfg, Logger: options.Logger, DescriptionStore: options.TopologyStore, Console: node.ConsoleOptions{Address: options.Console},
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -51,6 +56,9 @@ func Start(ctx context.Context, options Options) (*Broker, error) {
 
 // Addr returns the host:port that clients bootstrap from.
 func (b *Broker) Addr() string { return b.node.Addr() }
+
+// ConsoleURL returns where the console is, or "" if it has none.
+func (b *Broker) ConsoleURL() string { return b.node.ConsoleURL() }
 
 // Failed is closed if the broker cannot go on, as when its metadata disk fails.
 // Close then says why.

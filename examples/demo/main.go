@@ -77,8 +77,13 @@ type demo struct {
 func setUp(t harness.T) *demo {
 	fmt.Println("Building the broker and the application (the first run downloads Kafka's jars)")
 	program := harness.Java(t, harness.Kafka44, "examples/glossary/src")
-	cluster := harness.Start(t, harness.Options{})
+	cluster := harness.NewCluster(t, harness.Options{})
+	cluster.Node(1).Console = harness.FreeAddr(t)
+	cluster.Start()
 	fmt.Printf("%s is listening on %s\n", cluster.Product, cluster.Bootstrap())
+	if cluster.Product == harness.Millrace {
+		fmt.Printf("Watch the application at http://%s\n", cluster.Node(1).Console)
+	}
 	cluster.CreateTopics(4, nil, "definitions", "lines", "mentions")
 
 	d := &demo{t: t, broker: cluster.Node(1), client: cluster.Client(kgo.ConsumeTopics("mentions")), lines: documentation(t)}

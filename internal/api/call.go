@@ -2,11 +2,13 @@ package api
 
 import (
 	"context"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/metrics"
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
@@ -22,6 +24,9 @@ type Call struct {
 	server  *Server
 	reach   Reach
 	session *session // Nil for a call from inside the process.
+	// A handler that defers its answer ends the measurement itself.
+	meter *metrics.Requests
+	began time.Time
 }
 
 // Context ends when the listener closes, or when an in-process caller gives up.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/batch"
+	"github.com/millrace-io/millrace/internal/metrics"
 	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/replica"
 	"github.com/millrace-io/millrace/internal/transport"
@@ -43,6 +45,8 @@ type produceCall struct {
 	ctx     context.Context
 	version int16
 	hints   leaderHints
+	meter   *metrics.Requests
+	began   time.Time
 	finish  func(*transport.Response) error // Bound once, to spare an allocation.
 }
 
@@ -91,6 +95,7 @@ func (a *Partitions) produce(c *Call, body []byte, out *transport.Response) erro
 	}
 	if a.Replicas.Produce(p.ctx, &p.Produce) {
 		p.detach()
+		p.meter, p.began = c.meter, c.began
 		out.Defer(p.finish)
 		return nil
 	}
@@ -112,6 +117,7 @@ func (a *Partitions) produce(c *Call, body []byte, out *transport.Response) erro
 func (p *produceCall) awaitAndAnswer(out *transport.Response) error {
 	p.Await(p.ctx)
 	out.Buf = p.encode(out.Buf)
+	p.meter.End(p.began, out.Size())
 	p.recycle()
 	return nil
 }

@@ -3,6 +3,7 @@ package api
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/metrics"
 	"github.com/millrace-io/millrace/internal/transport"
 )
 
@@ -33,6 +34,8 @@ type route struct {
 	typed func(*Call, kmsg.Request) kmsg.Response
 	// raw, if set, takes over for requests from a connection.
 	raw rawHandler
+	// meter is nil unless the node has a console.
+	meter *metrics.Requests
 }
 
 // rawHandler appends a response's body to out. The request's body is pooled: it

@@ -90,11 +90,17 @@ func (sn *session) Handle(frame []byte, out *transport.Response) error {
 	if !in.Ok() {
 		return errBadHeader
 	}
+	c.meter, c.began = r.meter, r.meter.Begin(len(frame))
+	var err error
 	if r.raw != nil {
-		return r.raw(c, in.Src, out)
+		err = r.raw(c, in.Src, out)
+	} else {
+		err = answer(c, r, in.Src, out)
+		out.HangUp(sn.login.failure)
 	}
-	err := answer(c, r, in.Src, out)
-	out.HangUp(sn.login.failure)
+	if !out.Deferred() {
+		r.meter.End(c.began, out.Size())
+	}
 	return err
 }
 

@@ -14,14 +14,15 @@ import (
 func serveCommand() *cobra.Command {
 	var settings settingFlags
 	var level slog.Level
+	var console node.ConsoleOptions
 	cmd := &cobra.Command{
 		Use:   "serve [FILE]",
 		Short: "Run a node",
 		Long: `Run a node until SIGTERM or Ctrl-C.
 
 With no settings it is a cluster of one on 127.0.0.1:9092, with its data in
-./millrace-data. Settings have Kafka's names. Flags win over KAFKA_* variables,
-which win over the file.`,
+./millrace-data and its console at http://127.0.0.1:9080. Settings have Kafka's
+names. Flags win over KAFKA_* variables, which win over the file.`,
 		Example: `  millrace serve
   millrace serve --data-dir /var/lib/millrace --listen 0.0.0.0:9092 --set num.partitions=4
   millrace serve --config server.properties`,
@@ -32,10 +33,18 @@ which win over the file.`,
 				return err
 			}
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-			return serve(cmd, node.Options{Config: cfg, Logger: logger})
+			// Several nodes on one machine must all start on their defaults.
+			console.Optional = !cmd.Flags().Changed("console")
+			if console.Address == "off" {
+				console.Address = ""
+			}
+			return serve(cmd, node.Options{Config: cfg, Logger: logger, Console: console})
 		},
 	}
 	settings.addTo(cmd)
+	cmd.Flags().StringVar(&console.Address, "console", "127.0.0.1:9080", "the `host:port` of the web console, health checks and metrics, or off")
+	cmd.Flags().StringArrayVar(&console.Hosts, "console-host", nil, "another `name` that the console answers to; may be repeated")
+	cmd.Flags().BoolVar(&console.Public, "console-public", false, "let the console listen beyond loopback even if nobody has to log in")
 	cmd.Flags().TextVar(&level, "log-level", slog.LevelInfo, "the lowest `level` to log: debug, info, warn or error")
 	return cmd
 }
@@ -49,8 +58,12 @@ func serve(cmd *cobra.Command, options node.Options) error {
 		}
 		return err
 	}
-	fmt.Fprintf(cmd.OutOrStdout(), "millrace ready on %s (node %d, data in %s, %d ms)\n",
-		n.Addr(), n.Config().ID, n.Config().DataDir, time.Since(began).Milliseconds())
+	console := ""
+	if url := n.ConsoleURL(); url != "" {
+		console = ", console at " + url
+	}
+	fmt.Fprintf(cmd.OutOrStdout(), "millrace ready on %s (node %d, data in %s, %d ms)%s\n",
+		n.Addr(), n.Config().ID, n.Config().DataDir, time.Since(began).Milliseconds(), console)
 	select {
 	case <-ctx.Done():
 	case <-n.Failed():

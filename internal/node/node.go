@@ -24,6 +24,7 @@ type Options struct {
 	Logger  *slog.Logger      // Silent by default.
 	// DescriptionStore is the built-in one by default.
 	DescriptionStore topologystore.Store
+	Console          ConsoleOptions
 }
 
 // Node is a running broker, controller or both.
@@ -44,6 +45,7 @@ type Node struct {
 	replicas     replicas
 	groups       groups
 	transactions transactions
+	web          web
 
 	stops    []func(context.Context) error
 	stopOnce sync.Once
@@ -58,7 +60,7 @@ type Node struct {
 func Start(ctx context.Context, o Options) (*Node, error) {
 	cfg := *o.Config
 	n := &Node{cfg: &cfg, fs: o.FS, network: o.Network, log: o.Logger, api: api.NewServer(), failed: make(chan struct{})}
-	n.descriptionStore = o.DescriptionStore
+	n.descriptionStore, n.web.options = o.DescriptionStore, o.Console
 	if n.fs == nil {
 		n.fs = vfs.OS{}
 	}
@@ -82,8 +84,9 @@ func Start(ctx context.Context, o Options) (*Node, error) {
 func (n *Node) start(ctx context.Context) error {
 	// These steps only build and connect. Nothing calls a part until join.
 	for _, step := range []func() error{
-		n.readSecurity, n.bind, n.openDataDir,
+		n.readSecurity, n.bind, n.bindConsole, n.openDataDir,
 		n.startControl, n.startAuthorizer, n.startAdmin, n.startReplicas, n.startGroups, n.startTransactions, n.startDiscovery,
+		n.startConsole,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -94,6 +97,7 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	n.api.Ready()
+	n.web.joined.Store(true)
 	return nil
 }
 

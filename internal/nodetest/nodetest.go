@@ -27,6 +27,9 @@ import (
 // ClientHost is where clients sit on the fabric.
 const ClientHost = "client"
 
+// ConsolePort follows a node's Host in the address of its console.
+const ConsolePort = ":9080"
+
 const startTimeout = 2 * time.Minute
 
 // Cluster is a set of nodes, numbered from 1, that stops with its test.
@@ -34,6 +37,8 @@ type Cluster struct {
 	Fabric *memnet.Fabric
 	// DescriptionStore goes to each node that starts after it is set.
 	DescriptionStore topologystore.Store
+	// Console gives each such node a console, on ConsolePort of its host.
+	Console bool
 
 	t        testing.TB
 	settings map[string]string
@@ -116,6 +121,9 @@ func (c *Cluster) with(id int32, edit func(*machine)) {
 // is a broker only. Settings are added to the node's own and stay.
 func (c *Cluster) TryStart(ctx context.Context, id int32, settings ...string) (err error) {
 	options := node.Options{Logger: slog.New(slog.NewTextHandler(&c.logs, nil)).With("node", id), DescriptionStore: c.DescriptionStore}
+	if c.Console {
+		options.Console = node.ConsoleOptions{Address: Host(id) + ConsolePort, Public: true}
+	}
 	c.with(id, func(m *machine) {
 		maps.Copy(m.settings, parse(settings))
 		m.host = c.Fabric.Host(Host(id))

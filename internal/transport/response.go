@@ -54,6 +54,12 @@ func (r *Response) HangUp(cause error) { r.hangUp = cause }
 // it is given. The request's bytes are gone by then. Call Splice only from finish.
 func (r *Response) Defer(finish func(*Response) error) { r.finish = finish }
 
+// Deferred reports whether Defer was called for this request.
+func (r *Response) Deferred() bool { return r.finish != nil }
+
+// Size returns the bytes of this reply so far.
+func (r *Response) Size() int64 { return int64(len(r.Buf)-r.start-sizeBytes) + r.spliced }
+
 var responses = sync.Pool{New: func() any { return new(Response) }}
 
 func newResponse() *Response { return responses.Get().(*Response) }
@@ -68,7 +74,7 @@ func (r *Response) end() {
 		r.abandon()
 		return
 	}
-	binary.BigEndian.PutUint32(r.Buf[r.start:], uint32(int64(len(r.Buf)-r.start-sizeBytes)+r.spliced))
+	binary.BigEndian.PutUint32(r.Buf[r.start:], uint32(r.Size()))
 }
 
 // abandon drops the current reply and keeps the earlier ones.

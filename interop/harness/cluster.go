@@ -34,6 +34,9 @@ type Cluster struct {
 
 // Node is one broker, which keeps its addresses and data across restarts.
 type Node struct {
+	// Console is the host:port of a Millrace node's console, which is otherwise off.
+	Console string
+
 	// Process is the node's latest, and nil before its first start.
 	*Process
 

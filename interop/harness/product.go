@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"os"
@@ -93,7 +94,7 @@ func (n *Node) Command() *exec.Cmd {
 	t.Helper()
 	file := n.writeSettings(n.DataDir)
 	if n.cluster.Product == Millrace {
-		return exec.Command(Binary(t), "serve", "--config", file)
+		return exec.Command(Binary(t), "serve", "--config", file, "--console", cmp.Or(n.Console, "off"))
 	}
 	java := Java(t, Kafka44)
 	if !exists(n.DataDir) {

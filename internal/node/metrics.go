@@ -1,0 +1,89 @@
+package node
+
+import (
+	"runtime"
+	runtimemetrics "runtime/metrics"
+	"slices"
+
+	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/description"
+	"github.com/millrace-io/millrace/internal/metadata"
+	"github.com/millrace-io/millrace/internal/metrics"
+	"github.com/millrace-io/millrace/internal/protocol"
+)
+
+// writeMetrics writes nothing for a caller who may not describe the cluster.
+func (n *Node) writeMetrics(caller auth.Caller, page *metrics.Page) {
+	if rules := n.api.Authorizer; rules != nil && !rules.Allows(caller, auth.Describe, auth.Cluster) {
+		return
+	}
+	c := &n.control
+	image := c.quorum.Image()
+	page.Gauge("millrace_ready", "1 if /readyz succeeds.")(one(n.unready() == nil))
+	page.Gauge("millrace_broker_state", "The lifecycle state, numbered as in Kafka: 3 is RUNNING.")(float64(c.lifecycle.State()))
+	page.Gauge("millrace_active_controller", "1 on the quorum's leader.")(one(c.quorum.Controller().ID == n.cfg.ID))
+	page.Gauge("millrace_metadata_offset", "The last metadata record that this node has applied.")(float64(image.Offset))
+	page.Gauge("millrace_connections", "Open connections to the client listeners.")(float64(n.listeners.clients.OpenConnections()))
+	page.Requests(n.web.requests)
+	n.writeReplication(page, image)
+	if n.cfg.IsBroker {
+		var bytes int64
+		for _, size := range n.replicas.manager.Sizes(func(protocol.TopicPartition) bool { return true }) {
+			bytes += size.Bytes
+		}
+		page.Gauge("millrace_log_bytes", "The size of this broker's replicas.")(float64(bytes))
+		writeDescriptions(page, n.groups.service.Descriptions())
+	}
+
+	heap := []runtimemetrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
+	runtimemetrics.Read(heap)
+	page.Gauge("go_memstats_heap_alloc_bytes", "Heap memory in use.")(float64(heap[0].Value.Uint64()))
+	page.Gauge("go_goroutines", "Goroutines that exist.")(float64(runtime.NumGoroutine()))
+	page.Gauge("process_start_time_seconds", "When the node started, since 1970.")(float64(n.web.started.Unix()))
+}
+
+func (n *Node) writeReplication(page *metrics.Page, image *metadata.Image) {
+	var brokers, fenced, replicas, leaders, underReplicated, outOfSync, offline float64
+	for b := range image.Brokers() {
+		brokers, fenced = brokers+1, fenced+one(b.Fenced)
+	}
+	for topic := range image.Topics() {
+		for _, p := range topic.Partitions {
+			holds, leads := slices.Contains(p.Replicas, n.cfg.ID), p.Leader == n.cfg.ID
+			replicas += one(holds)
+			leaders += one(leads)
+			underReplicated += one(leads && len(p.ISR) < len(p.Replicas))
+			outOfSync += one(holds && !slices.Contains(p.ISR, n.cfg.ID))
+			offline += one(p.Leader < 0)
+		}
+	}
+	page.Gauge("millrace_replicas", "Partitions that this broker has a copy of.")(replicas)
+	page.Gauge("millrace_leaders", "Partitions that this broker leads.")(leaders)
+	page.Gauge("millrace_under_replicated_partitions", "Partitions led here with a replica out of sync.")(underReplicated)
+	page.Gauge("millrace_out_of_sync_replicas", "Copies on this broker that are not in their partition's ISR.")(outOfSync)
+	page.Gauge("millrace_cluster_offline_partitions", "The cluster's partitions that have no leader.")(offline)
+	registered := page.Gauge("millrace_cluster_brokers", "The cluster's registered brokers.")
+	registered(brokers-fenced, "fenced", "false")
+	registered(fenced, "fenced", "true")
+}
+
+func writeDescriptions(page *metrics.Page, s *description.Service) {
+	if s == nil {
+		return
+	}
+	family := page.Counter("millrace_topology_descriptions_total", "Uses of the store of topology descriptions.")
+	write := func(operation string, o *description.Outcomes) {
+		family(float64(o.Successes.Load()), "operation", operation, "outcome", "success")
+		family(float64(o.Errors.Load()), "operation", operation, "outcome", "error")
+	}
+	write("set", &s.Outcomes.Set)
+	write("get", &s.Outcomes.Get)
+	write("delete", &s.Outcomes.Delete)
+}
+
+func one(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}
