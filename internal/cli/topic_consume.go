@@ -43,7 +43,7 @@ also has the partition, offset, timestamp and headers.`,
 	flags.Int64Var(&c.offset, "offset", -1, "start at this `offset`")
 	flags.Int32Var(&c.partition, "partition", anyPartition, "read only this `partition`")
 	flags.BoolVar(&c.untilEnd, "until-end", false, "print what is there, from the beginning or --offset, and exit")
-	flags.UintVarP(&c.limit, "max-messages", "n", 0, "exit after this `many` records")
+	flags.UintVarP(&c.limit, "max-messages", "n", 0, "exit after this `number` of records")
 	flags.StringVar(&c.separator, "key-separator", "", "print each key, followed by this `text`")
 	flags.BoolVar(&c.uncommitted, "uncommitted", false, "include the records of open and aborted transactions")
 	flags.BoolVar(&c.raw, "raw", false, "print keys and values byte for byte")
