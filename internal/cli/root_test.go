@@ -24,7 +24,7 @@ func TestServeSaysWhenReadyAndExitsCleanly(t *testing.T) {
 	out, written := io.Pipe()
 	exit := make(chan int)
 	go func() {
-		code := run(ctx, []string{"serve", "--listen", "127.0.0.1:0", "--data-dir", t.TempDir()}, nil, written, t.Output())
+		code := run(ctx, []string{"serve", "--console", "off", "--listen", "127.0.0.1:0", "--data-dir", t.TempDir()}, nil, written, t.Output())
 		_ = written.Close()
 		exit <- code
 	}()

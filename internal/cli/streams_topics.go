@@ -57,10 +57,10 @@ func errIncomplete(cause string) error {
 
 // topicsInUse covers every version that has members, during a rollout.
 func topicsInUse(app *inspect.Application) []string {
-	topics := outlineOf(app.Subtopologies).Topics()
+	topics := inspect.Outline(app.Subtopologies).Topics()
 	for _, v := range app.Versions {
 		if v.Members > 0 {
-			topics = append(topics, outlineOf(v.Subtopologies).Topics()...)
+			topics = append(topics, inspect.Outline(v.Subtopologies).Topics()...)
 		}
 	}
 	return sortedSet(append(topics, describedTopics(app.Description)...))
@@ -93,7 +93,7 @@ func ownTopics(app *inspect.Application) []string {
 	for _, v := range app.Versions {
 		all = append(all, v.Subtopologies...)
 	}
-	return slices.DeleteFunc(outlineOf(all).InternalTopics(), func(topic string) bool { return !strings.HasPrefix(topic, app.ID+"-") })
+	return slices.DeleteFunc(inspect.Outline(all).InternalTopics(), func(topic string) bool { return !strings.HasPrefix(topic, app.ID+"-") })
 }
 
 // orphan is an internal topic that no current topology uses.

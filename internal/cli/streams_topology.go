@@ -66,7 +66,7 @@ func draw(described *topologystore.Description, subtopologies []inspect.Subtopol
 	if described != nil {
 		graph, text = diagram.FromDescription(described), diagram.Text(described)
 	} else {
-		outline := outlineOf(subtopologies)
+		outline := inspect.Outline(subtopologies)
 		graph, text = diagram.FromTopology(outline, nil), diagram.TopologyText(outline)
 	}
 	switch format {
@@ -79,24 +79,6 @@ func draw(described *topologystore.Description, subtopologies []inspect.Subtopol
 	default:
 		return text
 	}
-}
-
-// outlineOf counts the topics that patterns match as sources.
-func outlineOf(subtopologies []inspect.Subtopology) *topology.Topology {
-	internal := func(names []string) (topics []topology.InternalTopic) {
-		for _, name := range names {
-			topics = append(topics, topology.InternalTopic{Name: name})
-		}
-		return topics
-	}
-	outline := new(topology.Topology)
-	for _, sub := range subtopologies {
-		outline.Subtopologies = append(outline.Subtopologies, topology.Subtopology{
-			ID: sub.ID, Sources: sub.Sources, Patterns: sub.Patterns, RepartitionSinks: sub.RepartitionSinks,
-			RepartitionSources: internal(sub.RepartitionSources), Changelogs: internal(sub.Changelogs),
-		})
-	}
-	return outline
 }
 
 func findDescription(app *inspect.Application, prefix string) (int, error) {
