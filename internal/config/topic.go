@@ -36,7 +36,7 @@ var (
 	DeleteRetentionMs = topic("delete.retention.ms", long(0), "86400000",
 		"How long compaction keeps a tombstone.", from("log.cleaner.delete.retention.ms"))
 	FileDeleteDelayMs = topic("file.delete.delay.ms", long(0), "60000",
-		"The longest that a deleted segment's file stays on disk.", from("log.segment.delete.delay.ms"))
+		"Always met: a deleted segment's file goes as soon as no fetch is reading it.", from("log.segment.delete.delay.ms"))
 	FlushMessages = topic("flush.messages", long(1), unlimited,
 		"Sync the log after this many records; 1 syncs before every acknowledgement.", from("log.flush.interval.messages"))
 	FlushMs = topic("flush.ms", long(0), unlimited,

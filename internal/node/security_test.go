@@ -272,7 +272,7 @@ func TestASecureClusterReplicatesAndEnforcesStoredUsersAndACLs(t *testing.T) {
 			t.Fatal(err)
 		}
 		produce := func() error {
-			synctest.Wait()
+			time.Sleep(5 * time.Second) // For every broker to have the latest metadata.
 			app := clientAs(cluster, login(t, "SASL_SSL", "SCRAM-SHA-256", "app", trust), kgo.UnknownTopicRetries(0))
 			return app.ProduceSync(t.Context(), &kgo.Record{Topic: "app-in", Value: make([]byte, 500_000)}).FirstErr()
 		}

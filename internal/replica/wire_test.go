@@ -325,13 +325,15 @@ func TestTopicSettingsShapeWhatIsStored(t *testing.T) {
 	}, "message.timestamp.type=LogAppendTime", "compression.type=lz4")
 }
 
-func TestClientRoundTripWithEveryCodecThroughAFailover(t *testing.T) {
+// The client closes a zstd decoder in a finalizer, which is fatal outside the
+// bubble that made it, so that codec is left to the tests with real processes.
+func TestCompressedRoundTripThroughAFailover(t *testing.T) {
 	onWire(t, 3, func(t *testing.T, w *wire) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		var want, got []string
 		for i, codec := range []kgo.CompressionCodec{
-			kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(), kgo.ZstdCompression(),
+			kgo.NoCompression(), kgo.GzipCompression(), kgo.SnappyCompression(), kgo.Lz4Compression(),
 		} {
 			producer := w.cluster.Client(kgo.DefaultProduceTopic(topic), kgo.ProducerBatchCompression(codec), kgo.DisableIdempotentWrite())
 			want = append(want, fmt.Sprint(i, strings.Repeat("x", 500)))
