@@ -31,6 +31,7 @@ func (g *Group) reconcile(op *membership.Op, m *member, h *Heartbeat) bool {
 		if m.State != unrevoked && g.holdRevocation(op, m, revoked.Active) {
 			return false
 		}
+		kept.Standby = union(kept.Standby, g.closedLater(m, revoked.Active, kept))
 		next.State, next.Assigned, next.Revoking, next.Epoch = unrevoked, kept, revoked, m.Epoch
 		if m.State == unrevoked {
 			next.Epoch = min(m.Epoch+1, g.AssignmentEpoch)
@@ -72,6 +73,16 @@ func (g *Group) reconcile(op *membership.Op, m *member, h *Heartbeat) bool {
 		})
 	}
 	return true
+}
+
+// closedLater returns the revoked tasks that the member keeps as standbys until
+// it has acknowledged. Closing a store flushes it, and a successor that is warm
+// need not wait for that: a change of role leaves the store open.
+func (g *Group) closedLater(m *member, revoked taskSet, kept roles) taskSet {
+	return revoked.filter(func(task Task) bool {
+		next := g.stepOwners[task]
+		return next != nil && next.Assigned.hasCopy(task) && m.ReportsOffsets && m.version.runs(task) && !kept.has(task)
+	})
 }
 
 // mayBeStarting reports whether the member could be in the middle of taking on
