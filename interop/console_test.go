@@ -40,7 +40,7 @@ func newConsoleRun(t *testing.T) *consoleRun {
 }
 
 func (r *consoleRun) thread(group, id string, subtopologies ...string) *consoletest.Thread {
-	return &consoletest.Thread{Client: r.client, Group: group, ID: id, Description: consoletest.Describe(subtopologies...)}
+	return &consoletest.Thread{Client: r.cluster.Client(kgo.ClientID(id)), Group: group, ID: id, Description: consoletest.Describe(subtopologies...)}
 }
 
 // settle lets threads heartbeat until the last has tasks.

@@ -141,8 +141,8 @@ function restoration({stateful, role, stateLag, stateSize, progress}) {
   if (stateLag < 0) return p.muted(progress ? 'starting' : 'not reported');
   if (stateLag === 0) return ['caught up', p.muted(` · ${p.compact(stateSize)} records`)];
   if (role === 'standby' && !progress) return `${p.count(stateLag)} behind`;
-  const done = Math.max(1 - stateLag / Math.max(stateSize, 1), 0);
-  return [h('progress', {value: done}), `${Math.floor(done * 100)}%`,
+  const percent = Math.floor(100 * Math.max(stateSize - stateLag, 0) / Math.max(stateSize, 1));
+  return [h('progress', {value: percent, max: 100}), `${percent}%`,
     p.muted(` · ${p.compact(stateLag)} to go`, progress?.remainingMs >= 0 && ` · about ${p.duration(progress.remainingMs)} left`)];
 }
 
