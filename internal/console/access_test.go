@@ -2,6 +2,8 @@ package console_test
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"net/http"
 	"strings"
@@ -13,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
+	"github.com/millrace-io/millrace/internal/auth/authtest"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/console/consoletest"
 	"github.com/millrace-io/millrace/internal/inspect"
@@ -81,6 +84,23 @@ func TestAUserSeesOnlyWhatACLsAllow(t *testing.T) {
 				t.Errorf("%+v gave %v, want %v", req, resp.(*inspect.Response).Err(), want)
 			}
 		}
+	})
+}
+
+func TestBeyondLoopbackALoginIsEncryptedAsClientsAre(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		root := authtest.NewAuthority(t)
+		identity := root.Issue("node", "node1")
+		v := start(t, 1, "listener.security.protocol.map=PLAINTEXT:SASL_SSL,CONTROLLER:PLAINTEXT",
+			"ssl.keystore.key="+identity.KeyPEM(), "ssl.keystore.certificate.chain="+identity.CertificatePEM(), "sasl.enabled.mechanisms=SCRAM-SHA-256",
+			`sasl.jaas.config=x.ScramLoginModule required username="admin" password="admin-secret";`)
+		v.expect("/healthz", http.StatusBadRequest, "HTTPS")
+		v.tls = &tls.Config{RootCAs: x509.NewCertPool()}
+		v.tls.RootCAs.AddCert(root.Certificate)
+		v.user = "admin"
+		v.expect("/api/v1/cluster", http.StatusOK, "RUNNING")
+		v.user = "other"
+		v.expect("/api/v1/cluster", http.StatusUnauthorized)
 	})
 }
 

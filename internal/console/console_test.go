@@ -1,6 +1,8 @@
 package console_test
 
 import (
+	"context"
+	"crypto/tls"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -28,6 +30,7 @@ type visitor struct {
 	cluster    *nodetest.Cluster
 	node       int32
 	user, host string
+	tls        *tls.Config
 }
 
 func start(t *testing.T, nodes int, settings ...string) visitor {
@@ -57,7 +60,10 @@ func (v visitor) send(method, path string) (status int, header http.Header, body
 	if req.Host = v.host; v.user != "" {
 		req.SetBasicAuth(v.user, v.user+"-secret")
 	}
-	transport := http.Transport{DialContext: v.cluster.Fabric.Host(nodetest.ClientHost).DialContext, DisableKeepAlives: true}
+	if v.tls != nil {
+		req.URL.Scheme = "https"
+	}
+	transport := http.Transport{TLSClientConfig: v.tls, DialContext: v.cluster.Fabric.Host(nodetest.ClientHost).DialContext, DisableKeepAlives: true}
 	resp, err := transport.RoundTrip(req)
 	check(v.t, err)
 	text, err := io.ReadAll(resp.Body)
@@ -204,5 +210,58 @@ func TestAnyNodeShowsTheClusterWhileOthersAreAway(t *testing.T) {
 		v.expect("/readyz", http.StatusServiceUnavailable, "quorum")
 		v.expect("/healthz", http.StatusOK)
 		v.expect("/api/v1/cluster", http.StatusOK, "the quorum cannot be described")
+	})
+}
+
+func TestLagAndRebalancesOfConsumerGroups(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := start(t, 1)
+		fill(t, v.cluster.Client(), "in", 1, "a", "b", "c")
+		for _, kind := range []string{inspect.ClassicGroup, inspect.ConsumerGroup} {
+			options := []kgo.Opt{kgo.ConsumerGroup(kind), kgo.ConsumeTopics("in"), kgo.DisableAutoCommit(), kgo.ClientID("reader")}
+			if kind == inspect.ConsumerGroup {
+				options = append(options, kgo.ServerSideBalancer())
+			}
+			consumer := v.cluster.Client(options...)
+			check(t, consumer.CommitRecords(t.Context(), consumer.PollRecords(t.Context(), 1).Records()...))
+
+			g := read[inspect.Group](v, "groups/"+kind)
+			if g.Type != kind || g.Lag != 2 || len(g.Members) != 1 || len(g.Members[0].Assignment["in"]) != 3 || g.Inputs[0].Partitions[2].Member != g.Members[0].ID {
+				t.Errorf("the group is %+v", g)
+			}
+			labels := `{group="` + kind + `",type="` + kind + `"`
+			v.expect("/metrics", http.StatusOK, "millrace_group_lag_records"+labels+`,topic="in"} 2`,
+				"millrace_group_rebalances_total"+labels+"} ", "!millrace_group_rebalances_total"+labels+"} 0")
+			v.expect("/api/v1/applications/"+kind, http.StatusNotFound, "group.protocol=streams")
+		}
+	})
+}
+
+func TestProbesAnswerBeforeTheQuorumDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := visitor{t: t, cluster: nodetest.New(t, 3), node: 1}
+		v.cluster.Console = true
+		ctx, cancel := context.WithCancel(t.Context())
+		gaveUp := make(chan error)
+		go func() { gaveUp <- v.cluster.TryStart(ctx, 1) }()
+		time.Sleep(time.Second)
+		v.expect("/healthz", http.StatusOK)
+		v.expect("/readyz", http.StatusServiceUnavailable, "no leader")
+		v.expect("/api/v1/topics", http.StatusServiceUnavailable, "joining")
+		v.expect("/metrics", http.StatusOK, "millrace_ready 0")
+		if cancel(); <-gaveUp == nil {
+			t.Error("one voter of three started alone")
+		}
+	})
+}
+
+func TestAControllerHasHealthAndMetrics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		v := visitor{t: t, cluster: nodetest.New(t, 1), node: 1}
+		v.cluster.Console = true
+		v.cluster.Start(1, "process.roles=controller", "listeners=CONTROLLER://node1:9093")
+		v.expect("/readyz", http.StatusOK)
+		v.expect("/metrics", http.StatusOK, "millrace_active_controller 1")
+		v.expect("/api/v1/topics", http.StatusServiceUnavailable, "open a broker's console")
 	})
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/millrace-io/millrace/internal/diagram"
 	"github.com/millrace-io/millrace/internal/inspect"
-	"github.com/millrace-io/millrace/internal/topology"
 )
 
 // liveNote keeps room in a box for the numbers that the page writes there.
@@ -79,20 +78,7 @@ func graphOf(app *inspect.Application) *diagram.Graph {
 	if app.Description != nil {
 		return diagram.FromDescription(app.Description)
 	}
-	internal := func(names []string) (topics []topology.InternalTopic) {
-		for _, name := range names {
-			topics = append(topics, topology.InternalTopic{Name: name})
-		}
-		return topics
-	}
-	var t topology.Topology
-	for _, sub := range app.Subtopologies {
-		t.Subtopologies = append(t.Subtopologies, topology.Subtopology{
-			ID: sub.ID, Sources: sub.Sources, Patterns: sub.Patterns, RepartitionSinks: sub.RepartitionSinks,
-			RepartitionSources: internal(sub.RepartitionSources), Changelogs: internal(sub.Changelogs),
-		})
-	}
-	return diagram.FromTopology(&t, nil)
+	return diagram.FromTopology(inspect.Outline(app.Subtopologies), nil)
 }
 
 // flow is how applications and other groups feed each other through topics.

@@ -14,7 +14,7 @@ import (
 // cluster count each once.
 func (s *Server) metrics(w http.ResponseWriter, r *http.Request, caller auth.Caller) {
 	var page metrics.Page
-	s.cfg.Metrics(caller, &page)
+	s.cfg.Metrics(r.Context(), caller, &page)
 	if in, err := s.cfg.Inspector(caller); err == nil {
 		groups, err := in.Groups(r.Context(), s.cfg.NodeID)
 		failures := len(groups.Warnings)
@@ -44,12 +44,6 @@ func writeGroups(page *metrics.Page, groups []inspect.Group) {
 	members := page.Gauge("millrace_group_members", "A group's members.")
 	for _, g := range groups {
 		members(float64(len(g.Members)), "group", g.ID, "type", g.Type)
-	}
-	rebalances := page.Counter("millrace_group_rebalances_total", "The epoch of a consumer or streams group, which each rebalance raises.")
-	for _, g := range groups {
-		if g.Epoch != inspect.Unknown {
-			rebalances(float64(g.Epoch), "group", g.ID, "type", g.Type)
-		}
 	}
 	lag := page.Gauge("millrace_group_lag_records", "Offsets of a topic beyond a group's commits.")
 	for _, g := range groups {

@@ -47,7 +47,7 @@ type Config struct {
 	// Unready returns why the node should get no clients, or nil.
 	Unready func() error
 	// Metrics writes those of the node's own that the caller may see.
-	Metrics func(auth.Caller, *metrics.Page)
+	Metrics func(context.Context, auth.Caller, *metrics.Page)
 	Logger  *slog.Logger
 }
 

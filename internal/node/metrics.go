@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"runtime"
 	runtimemetrics "runtime/metrics"
 	"slices"
@@ -12,11 +13,28 @@ import (
 	"github.com/millrace-io/millrace/internal/protocol"
 )
 
-// writeMetrics writes nothing for a caller who may not describe the cluster.
-func (n *Node) writeMetrics(caller auth.Caller, page *metrics.Page) {
-	if rules := n.api.Authorizer; rules != nil && !rules.Allows(caller, auth.Describe, auth.Cluster) {
+func (n *Node) writeMetrics(ctx context.Context, caller auth.Caller, page *metrics.Page) {
+	sees := func(r auth.Resource) bool {
+		return n.api.Authorizer == nil || n.api.Authorizer.Allows(caller, auth.Describe, r)
+	}
+	if sees(auth.Cluster) {
+		n.writeNode(page)
+	}
+	if !n.cfg.IsBroker || !n.web.joined.Load() {
 		return
 	}
+	// No API tells a classic group's generation. A failure to list is counted with
+	// the other metrics of groups.
+	groups, _ := n.groups.service.List(ctx)
+	rebalances := page.Counter("millrace_group_rebalances_total", "A group's epoch or generation, which each rebalance raises.")
+	for _, g := range groups {
+		if sees(auth.Group(g.ID)) {
+			rebalances(float64(g.Epoch), "group", g.ID, "type", string(g.Kind))
+		}
+	}
+}
+
+func (n *Node) writeNode(page *metrics.Page) {
 	c := &n.control
 	image := c.quorum.Image()
 	page.Gauge("millrace_ready", "1 if /readyz succeeds.")(one(n.unready() == nil))

@@ -18,11 +18,20 @@ const PROBLEMS = {
   MISSING_CLIENT_TAGS: 'An instance lacks its tags',
 };
 
+// A graph narrower than this, in pixels, leaves room for the figures beside it.
+const NARROW_GRAPH = 900;
+
 const sentence = text => text.replace(/^./, c => c.toUpperCase()).replace(/[^.?]$/, '$&.');
 const membersOf = app => (app.instances ?? []).flatMap(instance => instance.members);
 const tasksOf = app => membersOf(app).flatMap(member => member.tasks ?? []);
 const activeTasks = app => tasksOf(app).filter(task => task.role === 'active').length;
 const status = app => [p.state(app.state), app.moving && p.badge('Moving tasks', 'busy')];
+
+// sourceRate leaves out repartition topics, whose records have been counted once.
+function sourceRate(app) {
+  const sources = new Set((app.subtopologies ?? []).flatMap(sub => sub.sources ?? []));
+  return p.inputRate({inputs: app.inputs?.filter(input => sources.has(input.topic))});
+}
 
 const explain = problem => [
   h('p', sentence(problem.detail)),
@@ -44,7 +53,7 @@ export function applications({get, redraw}) {
         ['State', status],
         ['Instances', app => p.count(app.instances?.length ?? 0), 'number'],
         ['Tasks', app => p.count(activeTasks(app)), 'number'],
-        ['Rate', app => p.perSecond(p.inputRate(app)), 'number'],
+        ['Rate', app => p.perSecond(sourceRate(app)), 'number'],
         ['Lag', p.lag, 'number'],
       ])),
     ],
@@ -66,21 +75,26 @@ export function application({get, name}) {
       p.heading(app.id, status(app)),
       (app.problems ?? []).map(problem => p.notice('bad', PROBLEMS[problem.kind] ?? p.words(problem.kind), explain(problem))),
       app.refusal && p.notice('busy', ['A changed topology was refused at ', p.time(app.refusal.at)], h('p', sentence(app.refusal.message))),
-      app.leftBehind && p.notice('idle', 'Stores left behind',
-        h('p', 'No version in use has these stores. Their changelogs keep their data until you delete them: ', p.links('topics', app.leftBehind), '.')),
-      p.figures([
-        ['Lag', p.lag(app)],
-        ['Input rate', p.perSecond(p.inputRate(app))],
-        ['Instances', p.count(app.instances?.length ?? 0)],
-        ['Threads', p.count(membersOf(app).length)],
-        ['Active tasks', p.count(activeTasks(app))],
-        ['Standbys', p.count(tasksOf(app).filter(task => task.role === 'standby').length)],
-        ['Assignor', app.assignor],
-      ]),
-      graph.show(drawing.graph, annotator(app)),
+      h('div.overview', {class: drawing.graph.width < NARROW_GRAPH && 'narrow'},
+        p.figures([
+          ['Lag', p.lag(app)],
+          ['Input rate', p.perSecond(sourceRate(app))],
+          ['Assignor', app.assignor],
+          ['Instances', p.count(app.instances?.length ?? 0)],
+          ['Threads', p.count(membersOf(app).length)],
+          ['Active tasks', p.count(activeTasks(app))],
+          ['Standby tasks', p.count(tasksOf(app).filter(task => task.role === 'standby').length)],
+        ]),
+        graph.show(drawing.graph, annotator(app)),
+        app.inputs && h('div.card.inputs', p.table(app.inputs, [
+          ['Input', input => p.link('topics', input.topic)],
+          ['Rate', input => p.perSecond(p.rate(input.topic, input.end)), 'number'],
+          ['Lag', input => p.count(input.lag), 'number'],
+        ]))),
       !app.description && h('p.hint', 'The application has sent no description of its processors, so this shows what its heartbeats tell. Kafka Streams 4.4 and later send one.'),
       instances(app),
-      app.inputs && p.section('Inputs', 'Lag counts from the last commit', p.card(p.inputsTable(app.inputs))),
+      app.leftBehind && p.notice('idle', 'Stores left behind',
+        h('p', 'No version in use has these stores. Their changelogs keep their data until you delete them: ', p.links('topics', app.leftBehind), '.')),
       h('div.columns', rebalances(app), versions(app, drawing.releases ?? [])),
     ],
   };
@@ -130,7 +144,7 @@ function instances(app) {
           ['Thread', task => h('span', {title: task.member.clientId}, name(task.member.id).thread), 'number'],
           ['Input lag', task => task.role === 'active' && p.count(task.inputLag), 'number'],
           ['State', restoration],
-          ['Why', task => task.movingTo ? `moving to ${name(task.movingTo).full}` : p.muted(task.reason)],
+          ['Reason', task => task.movingTo ? `moving to ${name(task.movingTo).full}` : p.muted(task.reason)],
         ]));
     }));
 }
@@ -167,7 +181,7 @@ function versions(app, releases) {
     ...(app.versions ?? []).map((v, i) => ({
       at: v.firstSeen, label: 'Topology', id: v.version, current: v.current, first: i === 0,
       badge: v.members > 0 && p.badge(p.plural(v.members, 'thread')),
-      changes: (v.changes ?? []).map(change => h('li', sentence(change.text), ' ', change.unsafe && p.badge('needs a full stop', 'bad'))),
+      changes: (v.changes ?? []).map(change => h('li', sentence(change.text), ' ', change.unsafe && p.badge('cannot roll out', 'bad'))),
     })),
     ...releases.map((r, i) => {
       const {renamed = [], others = []} = Object.groupBy(r.changes ?? [], change => change.kind === 'renamed' ? 'renamed' : 'others');

@@ -4,7 +4,7 @@ import {h, patch, create} from './dom.js';
 
 const LINE_HEIGHT = 16, PADDING = 5;
 // A large graph opens at a size that can be read, not at one that fits.
-const READABLE = 0.72, MIN_SCALE = 0.02, MAX_SCALE = 3;
+const READABLE = 0.75, MIN_SCALE = 0.02, MAX_SCALE = 3;
 
 export class Graph {
   #graph;
@@ -136,6 +136,7 @@ export class Graph {
     this.canvas.lastChild.setAttribute('transform', `translate(${x} ${y}) scale(${scale})`);
     for (const [key, value] of Object.entries({x: -x, y: -y, width, height})) this.map.lastChild.setAttribute(key, value / scale);
     const whole = x > -1 && y > -1 && x + this.#graph.width * scale < width + 1 && y + this.#graph.height * scale < height + 1;
+    this.canvas.classList.toggle('far', scale < READABLE / 2);
     this.map.classList.toggle('needless', whole);
   }
 

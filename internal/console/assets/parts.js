@@ -7,7 +7,7 @@ const known = n => n != null && n >= 0;
 
 export const count = n => known(n) ? n.toLocaleString('en-US') : UNKNOWN;
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? '' : 's'}`;
-export const sum = numbers => numbers.every(known) ? numbers.reduce((a, b) => a + b, 0) : -1;
+const sum = numbers => numbers.every(known) ? numbers.reduce((a, b) => a + b, 0) : -1;
 
 function scaled(n, step, units) {
   if (!known(n)) return UNKNOWN;
@@ -110,10 +110,3 @@ export function filter(label, redraw) {
   const box = create(h('input', {type: 'search', placeholder: label, 'aria-label': label, oninput: redraw}));
   return [box, name => name.toLowerCase().includes(box.value.trim().toLowerCase())];
 }
-
-export const inputsTable = inputs => table(inputs, [
-  ['Topic', input => link('topics', input.topic)],
-  ['Partitions', input => count(input.partitions.length), 'number'],
-  ['Rate', input => perSecond(rate(input.topic, input.end)), 'number'],
-  ['Lag', input => count(input.lag), 'number'],
-]);

@@ -191,7 +191,7 @@ func (g *Group) Delete(op *membership.Op) { op.Write(membership.Record{Type: gro
 
 // Summary implements membership.Group.
 func (g *Group) Summary() membership.Summary {
-	return membership.Summary{Kind: membership.Classic, ProtocolType: g.ProtocolType, State: g.Phase.String()}
+	return membership.Summary{Kind: membership.Classic, ProtocolType: g.ProtocolType, State: g.Phase.String(), Epoch: g.Generation}
 }
 
 // Empty implements membership.Group.

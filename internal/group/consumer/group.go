@@ -193,7 +193,7 @@ func (g *Group) Delete(op *membership.Op) { op.Write(membership.Record{Type: gro
 
 // Summary implements membership.Group.
 func (g *Group) Summary() membership.Summary {
-	return membership.Summary{Kind: membership.Consumer, ProtocolType: "consumer", State: g.state()}
+	return membership.Summary{Kind: membership.Consumer, ProtocolType: "consumer", State: g.state(), Epoch: g.Epoch}
 }
 
 func (g *Group) state() string {

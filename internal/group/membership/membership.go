@@ -61,6 +61,8 @@ type Summary struct {
 	Kind         Kind
 	ProtocolType string
 	State        string
+	// Epoch, a classic group's generation, rises with each rebalance.
+	Epoch int32
 }
 
 // Commit is who commits offsets, and for what.

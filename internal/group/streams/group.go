@@ -150,7 +150,7 @@ func (g *Group) state() string {
 
 // Summary implements membership.Group.
 func (g *Group) Summary() membership.Summary {
-	return membership.Summary{Kind: membership.Streams, ProtocolType: string(membership.Streams), State: g.state()}
+	return membership.Summary{Kind: membership.Streams, ProtocolType: string(membership.Streams), State: g.state(), Epoch: g.Epoch}
 }
 
 // Exists implements membership.Group.
