@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/millrace-io/millrace/internal/transport"
 	"github.com/millrace-io/millrace/interop/harness"
 )
 
@@ -63,7 +64,7 @@ func serveFloor(addr string) error {
 			return err
 		}
 	}
-	listener, err := net.Listen("tcp", addr)
+	listener, err := transport.TCP{}.Listen(addr)
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,24 @@ type TCP struct{}
 func (TCP) Listen(address string) (net.Listener, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // It slows sendfile, and no Kafka client uses it.
-	return config.Listen(context.Background(), "tcp", address)
+	listener, err := config.Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return tcpListener{listener.(*net.TCPListener)}, nil
+}
+
+type tcpListener struct{ *net.TCPListener }
+
+func (l tcpListener) Accept() (net.Conn, error) {
+	conn, err := l.AcceptTCP()
+	if err != nil {
+		return nil, err
+	}
+	if peer, ok := conn.RemoteAddr().(*net.TCPAddr); ok && peer.IP.IsLoopback() {
+		stopPacing(conn)
+	}
+	return conn, nil
 }
 
 // Dial connects to a host:port.

@@ -10,6 +10,8 @@ import (
 // directWriter exists only on Linux; elsewhere file ranges are copied.
 type directWriter struct{}
 
+func stopPacing(*net.TCPConn) {}
+
 func newDirectWriter(net.Conn) *directWriter { return nil }
 
 func (*directWriter) start([]byte, FileRange) {}

@@ -77,3 +77,14 @@ func (w *directWriter) push(socket uintptr) bool {
 	}
 	return true
 }
+
+// stopPacing is for a peer on this machine, where no link can be congested. If the
+// system's default is BBR, its pacing timers double the cost of a fetch. Reno has
+// none, and every kernel lets any process choose it.
+func stopPacing(conn *net.TCPConn) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(socket uintptr) {
+			_ = unix.SetsockoptString(int(socket), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+		})
+	}
+}
