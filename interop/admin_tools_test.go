@@ -92,6 +92,7 @@ func TestKafkaClusterTools(t *testing.T) {
 
 	adminTool(t, c, "leader-election --election-type preferred --all-topic-partitions", `Successfully completed leader election \(PREFERRED\) for partitions orders-0`)
 	adminAwait(t, admin, "orders", 3, 1, 3)
+	adminTool(t, c, "log-dirs --describe --topic-list orders", `"broker":3,`, `"partition":"orders-0"`)
 
 	c.Node(3).Stop()
 	adminAwait(t, admin, "orders", 1, 1)

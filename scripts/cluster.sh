@@ -4,7 +4,7 @@
 #   scripts/cluster.sh MILLRACE [DIRECTORY] [FIRST_PORT]
 #
 # DIRECTORY keeps each node's settings, data and log, so a second run resumes the
-# same cluster. The nodes take six ports from FIRST_PORT up.
+# same cluster. The nodes take nine ports from FIRST_PORT up.
 set -eu
 
 millrace=${1:?usage: scripts/cluster.sh MILLRACE [DIRECTORY] [FIRST_PORT]}
@@ -13,6 +13,7 @@ first=${3:-19092}
 
 client() { echo "127.0.0.1:$((first + 2 * $1 - 2))"; }
 controller() { echo "127.0.0.1:$((first + 2 * $1 - 1))"; }
+console() { echo "127.0.0.1:$((first + 5 + $1))"; }
 
 pids=
 stop() {
@@ -34,7 +35,7 @@ listeners=PLAINTEXT://$(client $id),CONTROLLER://$(controller $id)
 controller.quorum.voters=1@$(controller 1),2@$(controller 2),3@$(controller 3)
 EOF
 	: >"$dir/node-$id.log"
-	"$millrace" serve --config "$dir/node-$id.properties" >>"$dir/node-$id.log" 2>&1 &
+	"$millrace" serve --config "$dir/node-$id.properties" --console "$(console $id)" >>"$dir/node-$id.log" 2>&1 &
 	pids="$pids $!"
 done
 
@@ -53,7 +54,7 @@ done
 
 id=1
 for pid in $pids; do
-	echo "node $id: $(client $id), process $pid, log in $dir/node-$id.log"
+	echo "node $id: $(client $id), console http://$(console $id), process $pid, log in $dir/node-$id.log"
 	id=$((id + 1))
 done
 echo "cluster ready: bootstrap.servers=$(client 1),$(client 2),$(client 3)"
