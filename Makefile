@@ -1,6 +1,6 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: build test quick lint docs bench demo cluster
+.PHONY: build test quick lint docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
@@ -25,6 +25,9 @@ demo: ## Run the example application on this manual.
 
 cluster: build ## Run three local nodes.
 	scripts/cluster.sh bin/millrace
+
+release: ## Build archives for Linux and macOS into dist/.
+	scripts/release.sh
 
 bench: ## Measure Millrace beside Apache Kafka.
 	go run ./bench
