@@ -12,7 +12,7 @@ import (
 )
 
 func mayUseACLs(c *Call, op auth.Operation) error {
-	if c.server.Authorizer == nil {
+	if c.server.Authorizer() == nil {
 		return protocol.Errorf(kerr.SecurityDisabled, "ACLs are not enforced; set authorizer.class.name on every node")
 	}
 	return c.Require(op, auth.Cluster)

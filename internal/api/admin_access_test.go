@@ -24,7 +24,7 @@ func TestACLsAreStoredFilteredAndDeleted(t *testing.T) {
 		ctx := t.Context()
 		enforce := func() {
 			synctest.Wait()
-			c.Node(1).API().Authorizer = allRights{}
+			c.Node(1).API().SetAuthorizer(allRights{})
 		}
 		grant := func(pattern kadm.ACLPattern, topic string, users ...string) *kadm.ACLBuilder {
 			return kadm.NewACLs().ResourcePatternType(pattern).Topics(topic).Operations(kadm.OpRead).Allow(users...).AllowHosts("*")

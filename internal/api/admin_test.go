@@ -283,7 +283,7 @@ func TestAdminRequestsAreAuthorizedWhereverTheyArrive(t *testing.T) {
 		secret := adminOK(admin.CreateTopics(t.Context(), 1, 1, nil, "secret", "visible"))(t)["secret"]
 		synctest.Wait()
 		for _, id := range c.IDs() {
-			c.Node(id).API().Authorizer = topicRights{"visible": {auth.Describe}, "unborn": {auth.Describe}, "mine": {auth.Create}}
+			c.Node(id).API().SetAuthorizer(topicRights{"visible": {auth.Describe}, "unborn": {auth.Describe}, "mine": {auth.Create}})
 		}
 		synctest.Wait()
 		conn := c.Dial(2) // Not the controller.

@@ -34,15 +34,15 @@ func (c *Call) Context() context.Context { return c.ctx }
 
 // Allowed reports whether the caller may do op to a resource.
 func (c *Call) Allowed(op auth.Operation, resource auth.Resource) bool {
-	return c.unrestricted() || c.server.Authorizer.Allows(c.Caller, op, resource)
+	return c.unrestricted() || c.server.Authorizer().Allows(c.Caller, op, resource)
 }
 
 // AllowedAny reports whether the caller may do op to some resource of a type.
 func (c *Call) AllowedAny(op auth.Operation, kind kmsg.ACLResourceType) bool {
-	return c.unrestricted() || c.server.Authorizer.AllowsAny(c.Caller, op, kind)
+	return c.unrestricted() || c.server.Authorizer().AllowsAny(c.Caller, op, kind)
 }
 
-func (c *Call) unrestricted() bool { return c.server.Authorizer == nil || c.Internal }
+func (c *Call) unrestricted() bool { return c.server.Authorizer() == nil || c.Internal }
 
 // Require returns the resource's authorization error unless op is allowed.
 func (c *Call) Require(op auth.Operation, resource auth.Resource) error {

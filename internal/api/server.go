@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -16,8 +17,7 @@ import (
 
 // Server is the table of APIs that a node serves.
 type Server struct {
-	// Authorizer is nil when everything is allowed. Set it before serving.
-	Authorizer auth.Authorizer
+	authorizer atomic.Pointer[auth.Authorizer] // Nil when everything is allowed.
 
 	routes map[int16]*route
 	ready  chan struct{}
@@ -25,6 +25,17 @@ type Server struct {
 
 // NewServer returns a server with no APIs.
 func NewServer() *Server { return &Server{routes: map[int16]*route{}, ready: make(chan struct{})} }
+
+// SetAuthorizer turns authorization on.
+func (s *Server) SetAuthorizer(a auth.Authorizer) { s.authorizer.Store(&a) }
+
+// Authorizer returns nil when everything is allowed.
+func (s *Server) Authorizer() auth.Authorizer {
+	if a := s.authorizer.Load(); a != nil {
+		return *a
+	}
+	return nil
+}
 
 // Ready lets in clients' requests. Until then they wait, while other nodes' are
 // served: the node needs those to join its cluster.

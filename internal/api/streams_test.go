@@ -36,7 +36,7 @@ func TestStreamsRequestsAreAuthorized(t *testing.T) {
 		nodetest.Do[*kmsg.FindCoordinatorResponse](conn, &kmsg.FindCoordinatorRequest{CoordinatorKey: "app"})
 		rights.Store(new(""))
 		synctest.Wait()
-		cluster.Node(1).API().Authorizer = rights
+		cluster.Node(1).API().SetAuthorizer(rights)
 
 		join := func() string {
 			time.Sleep(time.Second) // For the creation that the last one started.

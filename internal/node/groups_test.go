@@ -366,7 +366,7 @@ func TestGroupRequestsAreAuthorized(t *testing.T) {
 		c, g, _ := startGroupOffsets(t, 1)
 		closed := &closedResources{}
 		synctest.Wait()
-		c.Node(1).API().Authorizer = closed
+		c.Node(1).API().SetAuthorizer(closed)
 		beat := func(group string, topics []string, regex string) *kmsg.ConsumerGroupHeartbeatResponse {
 			return nodetest.Do[*kmsg.ConsumerGroupHeartbeatResponse](g.Conn, &kmsg.ConsumerGroupHeartbeatRequest{
 				Version: 1, Group: group, MemberID: "m", SubscribedTopicNames: topics, SubscribedTopicRegex: &regex, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},

@@ -46,7 +46,7 @@ func (n *Node) startAuthorizer() error {
 	if rules == nil {
 		return nil
 	}
-	n.api.Authorizer = rules
+	n.api.SetAuthorizer(rules)
 	loaded := false
 	n.onImage(func(image *metadata.Image, delta *metadata.Delta) {
 		if delta.ACLs || !loaded {

@@ -48,7 +48,7 @@ func newSocket(t testing.TB, authorizer auth.Authorizer, partitions int32, setti
 	check(t, err)
 	m.Apply(w.image, metadata.Diff(metadata.Empty(), w.image))
 	table := api.NewServer()
-	table.Authorizer = authorizer
+	table.SetAuthorizer(authorizer)
 	table.Add(&api.Partitions{Replicas: m})
 	table.Ready()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -371,9 +372,9 @@ func TestEveryTransactionEndsOneWayAndAsAcknowledged(t *testing.T) {
 func TestProducerIDsArePrefetchedAndNeverRepeat(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var granted int64
-		down := true
+		var up atomic.Bool
 		ids := producerIDs{ctx: t.Context(), running: new(sync.WaitGroup), request: func(context.Context) (idBlock, error) {
-			if down {
+			if !up.Load() {
 				return idBlock{}, kerr.NotController
 			}
 			granted += 1000
@@ -383,7 +384,7 @@ func TestProducerIDsArePrefetchedAndNeverRepeat(t *testing.T) {
 			t.Fatalf("with no controller: %v", err)
 		}
 		synctest.Wait()
-		down = false
+		up.Store(true)
 		for want := range int64(2500) {
 			if got, err := ids.next(t.Context()); got != want || err != nil {
 				t.Fatalf("got id %d, %v; want %d", got, err, want)
