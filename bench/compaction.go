@@ -9,7 +9,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/interop/harness"
 )
@@ -75,14 +74,11 @@ func (r *run) alter(client *kgo.Client, t topic, name, value string) {
 var errStillThere = errors.New("an obsolete record is still in the log")
 
 func gone(c *conn, t topic, offset int64) error {
-	request := fetchRequest(t, map[int32]int64{0: offset})
-	request.Topics[0].Partitions[0].PartitionMaxBytes = 1 // One batch.
-	var response kmsg.FetchResponse
-	if err := c.call(request, &response); err != nil {
+	batch, err := fetchOneBatch(c, t, offset)
+	if err != nil {
 		return err
 	}
-	fetched, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: offset},
-		&response.Topics[0].Partitions[0], kgo.DefaultDecompressor(), nil)
+	fetched, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: offset}, batch, kgo.DefaultDecompressor(), nil)
 	if fetched.Err == nil && (len(fetched.Records) == 0 || fetched.Records[0].Offset == offset) {
 		return errStillThere
 	}

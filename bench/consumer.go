@@ -116,3 +116,15 @@ func (c *consumer) holdsExactly(producers []*producer) error {
 	}
 	return nil
 }
+
+// fetchOneBatch reads the batch of partition 0 that holds an offset, or the next.
+func fetchOneBatch(c *conn, t topic, offset int64) (*kmsg.FetchResponseTopicPartition, error) {
+	request := fetchRequest(t, map[int32]int64{0: offset})
+	request.Topics[0].Partitions[0].PartitionMaxBytes = 1
+	var response kmsg.FetchResponse
+	if err := c.call(request, &response); err != nil {
+		return nil, err
+	}
+	fetched := &response.Topics[0].Partitions[0]
+	return fetched, kerr.ErrorForCode(fetched.ErrorCode)
+}

@@ -29,7 +29,7 @@ var heartbeats = scenario{
 		t := r.newTopic(r.cluster, groupMembers, nil)
 		groups := make([]*streamsGroup, heartbeatGroups)
 		for i := range groups {
-			groups[i] = newStreamsGroup(r.dial(r.cluster.Node(1).Addr), fmt.Sprintf("%s-%d", t.name, i), t)
+			groups[i] = newStreamsGroup(r.dial(r.cluster.Node(1).Addr), fmt.Sprintf("%s-%d", t.name, i), t, groupMembers)
 		}
 		r.each(len(groups), func(i int) error { return groups[i].settle(r.Context()) })
 		r.reportOperations(brokers(r.cluster), len(groups), heartbeatRate, heartbeatCPU, func(i int) error { return groups[i].beat() })
@@ -57,8 +57,8 @@ type streamsMember struct {
 	active []kmsg.TaskIDs
 }
 
-func newStreamsGroup(c *conn, name string, t topic) *streamsGroup {
-	g := &streamsGroup{conn: c, members: make([]streamsMember, groupMembers)}
+func newStreamsGroup(c *conn, name string, t topic, members int) *streamsGroup {
+	g := &streamsGroup{conn: c, members: make([]streamsMember, members)}
 	for i := range g.members {
 		join := kmsg.NewPtrStreamsGroupHeartbeatRequest()
 		join.Group, join.MemberID, join.RebalanceTimeoutMillis = name, fmt.Sprintf("member-%d", i), 300_000

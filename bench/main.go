@@ -37,6 +37,8 @@ var scenarios = []scenario{
 	streamsScaleOut,
 	streamsStart,
 	streamsLeave,
+	growth,
+	soak,
 }
 
 // options is how much work a benchmark does, and on what.
@@ -46,7 +48,10 @@ type options struct {
 	warmUp   time.Duration // Kafka's. Millrace has no JIT compiler, and gets a tenth.
 	duration time.Duration // Of a run that counts operations.
 	bytes    int64         // Of a run that moves data.
+	soak     time.Duration
 }
+
+const defaultBytes = 1 << 30
 
 func main() {
 	log.SetFlags(0)
@@ -57,7 +62,8 @@ func main() {
 	flag.IntVar(&o.runs, "runs", 5, "runs of each scenario on each broker")
 	flag.DurationVar(&o.warmUp, "warmup", 30*time.Second, "Kafka's warm-up; Millrace gets a tenth")
 	flag.DurationVar(&o.duration, "duration", 5*time.Second, "length of a run that counts operations")
-	mib := flag.Int64("mib", 1024, "MiB in a run that moves data")
+	mib := flag.Int64("mib", defaultBytes>>20, "MiB in a run that moves data")
+	flag.DurationVar(&o.soak, "soak", time.Hour, "length of the soak scenario")
 	only := flag.String("only", "", "run only this `product`: millrace, kafka or floor")
 	flag.Usage = usage
 	flag.Parse()
@@ -74,7 +80,7 @@ func main() {
 }
 
 func usage() {
-	fmt.Fprint(os.Stderr, "usage: go run ./bench [flags] [all | SCENARIO...]\n\nScenarios (* runs by default):\n")
+	fmt.Fprint(os.Stderr, "usage: go run ./bench [flags] [all | SCENARIO...]\n\nScenarios (* runs by default; all is every one that has Kafka in it):\n")
 	for _, s := range scenarios {
 		mark := " "
 		if s.byDefault {
@@ -118,7 +124,7 @@ func benchmark(o options, names []string) error {
 
 func choose(names []string) ([]scenario, error) {
 	if slices.Equal(names, []string{"all"}) {
-		return scenarios, nil
+		return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return s.alone }), nil
 	}
 	if len(names) == 0 {
 		return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !s.byDefault }), nil

@@ -55,8 +55,14 @@ func (r *run) writeOneByOne(connections int, partitions int32, configs map[strin
 	r.deleteTopic(r.cluster, t)
 }
 
-// reportOperations has each of n clients repeat an operation for the run's duration.
 func (r *run) reportOperations(processes []*harness.Process, n int, rate, cpu metric, operation func(client int) error) {
+	perSecond, cpuMicros := r.operations(processes, n, operation)
+	r.report(rate, perSecond)
+	r.report(cpu, cpuMicros)
+}
+
+// operations has each of n clients repeat an operation for the run's duration.
+func (r *run) operations(processes []*harness.Process, n int, operation func(client int) error) (perSecond, cpuMicros float64) {
 	var total atomic.Int64
 	seconds, cpuSeconds := r.timed(processes, func() {
 		deadline := time.Now().Add(r.duration)
@@ -69,6 +75,5 @@ func (r *run) reportOperations(processes []*harness.Process, n int, rate, cpu me
 			}
 		})
 	})
-	r.report(rate, float64(total.Load())/seconds)
-	r.report(cpu, cpuSeconds*1e6/float64(total.Load()))
+	return float64(total.Load()) / seconds, cpuSeconds * 1e6 / float64(total.Load())
 }

@@ -17,6 +17,8 @@ type scenario struct {
 	byDefault   bool
 	// slow leaves it out of go test, since no option makes it small.
 	slow bool
+	// alone runs Millrace only, and once: the scenario compares it with itself.
+	alone bool
 	// prepare, if set, starts a cluster that lasts through all of a product's
 	// runs, and is warmed up by unrecorded ones.
 	prepare func(*run) *harness.Cluster
@@ -38,6 +40,9 @@ type run struct {
 // run alternates the products, so that a slow spell of the machine falls on
 // both. The scenario's figures count only if every run passed its checks.
 func (s scenario) run(ctx context.Context, o options, all *results) error {
+	if s.alone {
+		o.products, o.runs = []harness.Product{harness.Millrace}, 1
+	}
 	var own results
 	err := harness.Do(ctx, func(t harness.T) {
 		turn := func(r run, measure func(*run)) {

@@ -51,3 +51,8 @@ func procField(path, pattern string) string {
 	}
 	return "unknown"
 }
+
+func openFiles(pid int) float64 {
+	entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
+	return float64(len(entries))
+}

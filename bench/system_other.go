@@ -18,3 +18,5 @@ func residentMiB(int) (now, peak float64, err error) { return math.NaN(), math.N
 func machine() string {
 	return fmt.Sprintf("%d cores, %s/%s, %s.", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version())
 }
+
+func openFiles(int) float64 { return math.NaN() }
