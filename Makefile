@@ -1,6 +1,6 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: build test quick lint docs bench demo cluster release
+.PHONY: build test quick fuzz lint docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
@@ -10,6 +10,9 @@ test: quick ## Run every test, those with real clients included.
 
 quick: ## Run the tests that need only Go.
 	go test -short ./...
+
+fuzz: ## Fuzz each parser for ten minutes.
+	scripts/fuzz.sh
 
 lint: ## Check formatting, types and style.
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }

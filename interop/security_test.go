@@ -1,7 +1,6 @@
 package interop
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -47,11 +46,23 @@ func TestExampleRunsOverSASLSSLWithTheLeastACLs(t *testing.T) {
 	broker.Settings["listeners"] += ",SASL_SSL://" + secure
 	broker.Start()
 
-	g.start("a", "bootstrap.servers="+secure, "security.protocol=SASL_SSL", "sasl.mechanism=SCRAM-SHA-512",
-		"ssl.truststore.type=PEM", "ssl.truststore.location="+certificate,
-		fmt.Sprintf(`sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required username="app" password=%q;`, "app-secret"))
+	login := map[string]string{
+		"bootstrap.servers": secure, "security.protocol": "SASL_SSL", "sasl.mechanism": "SCRAM-SHA-512",
+		"ssl.truststore.type": "PEM", "ssl.truststore.location": certificate,
+		"sasl.jaas.config": `org.apache.kafka.common.security.scram.ScramLoginModule required username="app" password="app-secret";`,
+	}
+	var settings []string
+	for name, value := range login {
+		settings = append(settings, name+"="+value)
+	}
+	g.start("a", settings...)
 	g.feed(500)
 	g.expectExact()
+	// The Java client's own file serves Millrace's commands too.
+	listed := harness.Output(t, exec.Command(harness.Binary(t), "streams", "list", "--command-config", harness.WriteProperties(t, login)))
+	if !strings.Contains(listed, "glossary") {
+		t.Errorf("millrace streams list shows:\n%s", listed)
+	}
 	if strings.Contains(broker.Stderr(), "-secret") {
 		t.Error("a password is in the broker's log")
 	}

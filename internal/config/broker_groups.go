@@ -1,5 +1,9 @@
 package config
 
+// maxMembers is far above real use. Kafka's default is no limit, which lets one
+// looping client fill the coordinator's memory.
+const maxMembers = "100000"
+
 // The settings of the group coordinator.
 var (
 	GroupProtocols = broker("group.coordinator.rebalance.protocols", listOf("classic", "consumer", "streams", "share"),
@@ -11,9 +15,9 @@ var (
 		"The shortest session that a member of a classic group may ask for.")
 	GroupMaxSessionTimeout = broker("group.max.session.timeout.ms", millis(integer(0)), "1800000",
 		"The longest session that a member of a classic group may ask for.")
-	GroupMaxSize = broker("group.max.size", integer(1), maxInt32, "The most members in a classic group.")
+	GroupMaxSize = broker("group.max.size", integer(1), maxMembers, "The most members in a classic group.")
 
-	ConsumerMaxSize   = broker("group.consumer.max.size", integer(1), maxInt32, "The most members in a consumer group.")
+	ConsumerMaxSize   = broker("group.consumer.max.size", integer(1), maxMembers, "The most members in a consumer group.")
 	ConsumerAssignors = broker("group.consumer.assignors", listOf("uniform", "range"), "uniform,range",
 		"The assignors that consumers may ask for. The first is the default.")
 
