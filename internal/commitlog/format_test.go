@@ -124,3 +124,15 @@ func FuzzAppendReplicated(f *testing.F) {
 		equal(t, "the log's size", l.Size(), stored)
 	})
 }
+
+// Recovery deletes files by what their names say, so a name has one meaning.
+func FuzzFileName(f *testing.F) {
+	f.Add(fileName(42, segmentSuffix))
+	f.Fuzz(func(t *testing.T, name string) {
+		if offset, suffix, ok := parseFileName(name); ok {
+			equal(t, "the name", fileName(offset, suffix), name)
+		} else {
+			equal(t, "the suffix of a stranger's file", suffix, "")
+		}
+	})
+}

@@ -75,3 +75,13 @@ func TestMillisSaturates(t *testing.T) {
 		t.Errorf("the longest retention became %v", d)
 	}
 }
+
+func FuzzParseUUID(f *testing.F) {
+	f.Add(NewUUID().String())
+	f.Fuzz(func(t *testing.T, text string) {
+		id, err := ParseUUID(text)
+		if again, _ := ParseUUID(id.String()); again != id || err != nil && !id.IsZero() {
+			t.Errorf("%q reads as %v (%v), and that as %v", text, id, err, again)
+		}
+	})
+}
