@@ -19,6 +19,7 @@ import (
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/nodetest"
 	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/transport"
 	"github.com/millrace-io/millrace/internal/vfs"
 )
 
@@ -56,6 +57,10 @@ func (r *groupReaders) locked(fn func()) {
 	fn()
 }
 
+type sessionEnded func(error)
+
+func (f sessionEnded) OnGroupManageError(err error) { f(err) }
+
 func (r *groupReaders) start(name string) (stop func()) {
 	release := func(_ context.Context, _ *kgo.Client, topics map[string][]int32) {
 		r.locked(func() {
@@ -67,9 +72,13 @@ func (r *groupReaders) start(name string) (stop func()) {
 	client := r.cluster.Client(append([]kgo.Opt{
 		kgo.ConsumerGroup("g"), kgo.ConsumeTopics("t"), kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
 		kgo.HeartbeatInterval(100 * time.Millisecond), kgo.FetchMaxWait(100 * time.Millisecond), kgo.OnPartitionsRevoked(release),
-		kgo.OnPartitionsLost(func(_ context.Context, _ *kgo.Client, topics map[string][]int32) {
-			r.t.Errorf("%s was thrown out of its group, with %v", name, topics)
-		}),
+		kgo.OnPartitionsLost(release), kgo.WithHooks(sessionEnded(func(err error) {
+			// franz-go gives up by itself when two searches for the coordinator in a row
+			// dial a dead node. Any other cause is the broker's doing.
+			if !transport.IsRefused(err) {
+				r.t.Errorf("%s was thrown out of its group: %v", name, err)
+			}
+		})),
 		kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, topics map[string][]int32) {
 			r.locked(func() {
 				for _, p := range topics["t"] {
