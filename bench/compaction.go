@@ -79,7 +79,8 @@ func gone(c *conn, t topic, offset int64) error {
 		return err
 	}
 	fetched, _ := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{Offset: offset}, batch, kgo.DefaultDecompressor(), nil)
-	if fetched.Err == nil && (len(fetched.Records) == 0 || fetched.Records[0].Offset == offset) {
+	// A batch that has lost its last record still spans that offset, and then yields none.
+	if len(batch.RecordBatches) == 0 || len(fetched.Records) > 0 && fetched.Records[0].Offset == offset {
 		return errStillThere
 	}
 	return fetched.Err
