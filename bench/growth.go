@@ -20,14 +20,16 @@ type dimension struct {
 	start func(*run) (grow func(size int), request func(client int) error)
 	// after, if set, measures more at each size.
 	after func(r *run, label string)
+	// last, if set, measures more at the larger size.
+	last func(r *run, label string)
 }
 
 var dimensions = []dimension{
-	{noun: "partitions", request: "write", size: 100_000, start: growPartitions, after: measureIdleAndCreate},
+	{noun: "partitions", request: "write", size: 100_000, start: growPartitions, after: measureCreate, last: measureIdle},
 	{noun: "groups", request: "heartbeat", size: 20_000, start: growGroups},
 	{noun: "members of a group", request: "heartbeat", size: 2000, start: growMembers},
 	{noun: "connections", request: "write", size: 10_000, start: growConnections},
-	{noun: "MiB stored", request: "fetch", size: 5000, start: growLog},
+	{noun: "MiB stored", request: "fetch", size: 2000, start: growLog},
 }
 
 var growth = scenario{
@@ -49,6 +51,9 @@ var growth = scenario{
 				r.report(metric{name: label + ": memory", unit: "MiB"}, resident)
 				if d.after != nil {
 					d.after(r, label)
+				}
+				if d.last != nil && size > tenth {
+					d.last(r, label)
 				}
 			}
 			r.cluster.Node(1).Kill()
@@ -81,14 +86,18 @@ func growPartitions(r *run) (grow func(int), request func(int) error) {
 	}, r.smallWrites()
 }
 
-func measureIdleAndCreate(r *run, label string) {
-	const topics = 100
-	// By default the wait spans two rounds of the slowest chore that visits every log.
-	seconds, cpuSeconds := r.timed(brokers(r.cluster), func() { r.sleep(12 * r.duration) })
+// measureIdle first gives the broker a minute, by default, to save the last writes'
+// high watermarks. The two minutes that count include one of Go's periodic collections.
+func measureIdle(r *run, label string) {
+	r.sleep(12 * r.duration)
+	seconds, cpuSeconds := r.timed(brokers(r.cluster), func() { r.sleep(24 * r.duration) })
 	r.report(metric{name: label + ": idle", unit: "% of a core"}, 100*cpuSeconds/seconds)
+}
 
+func measureCreate(r *run, label string) {
+	const topics = 100
 	c := r.dial(r.cluster.Node(1).Addr)
-	_, cpuSeconds = r.timed(brokers(r.cluster), func() {
+	_, cpuSeconds := r.timed(brokers(r.cluster), func() {
 		for range topics {
 			_, err := createTopic(c, fmt.Sprintf("new-%x", rand.Uint64()), 1)
 			r.check(err)

@@ -117,8 +117,11 @@ func benchmark(o options, names []string) error {
 			break
 		}
 	}
-	fmt.Printf("\n%s\nMedian (lowest-highest) of %d run(s). Ratio is how many times better Millrace did.\n\n%s",
-		machine(), o.runs, all.table())
+	fmt.Printf("\n%s\n", machine())
+	if slices.ContainsFunc(chosen, func(s scenario) bool { return !s.alone }) {
+		fmt.Printf("Median (lowest-highest) of %d run(s). Ratio is how many times better Millrace did.\n", o.runs)
+	}
+	fmt.Printf("\n%s", all.table())
 	return failures
 }
 
