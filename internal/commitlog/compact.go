@@ -264,8 +264,13 @@ func (p *compaction) swap(group []*segment, out *output) error {
 	return nil
 }
 
-// outputBufferSize is how much of a merged segment is written at once.
-const outputBufferSize = 256 << 10
+const (
+	// outputBufferSize is how much of a merged segment is written at once.
+	outputBufferSize = 256 << 10
+	// writebackBytes is how much of it piles up before the disk starts on it, so that
+	// the disk works while the cleaner does and the last sync is short.
+	writebackBytes = 4 << 20
+)
 
 // An output is a merged segment in the making.
 type output struct {
@@ -274,6 +279,7 @@ type output struct {
 	segment   *segment
 	file      vfs.File // Nil while the output is the same as the input.
 	written   int64
+	hinted    int64 // How much of that the disk has been told to start on.
 	committed bool
 }
 
@@ -316,6 +322,10 @@ func (o *output) write(b batch.Batch) error {
 func (o *output) drain() error {
 	n, err := o.file.WriteAt(o.buffer, o.written)
 	o.written, o.buffer = o.written+int64(n), o.buffer[:0]
+	if o.written-o.hinted >= writebackBytes {
+		vfs.StartWriteback(o.file, o.hinted, o.written-o.hinted)
+		o.hinted = o.written
+	}
 	return err
 }
 

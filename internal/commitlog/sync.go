@@ -44,6 +44,17 @@ func (l *Log) Sync(upTo protocol.Offset) error {
 	return l.err
 }
 
+// Sealed returns where the active segment begins, and whether any segment before
+// it has yet to be synced.
+func (l *Log) Sealed() (end protocol.Offset, unsynced bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.segments) == 0 {
+		return l.end, false
+	}
+	return l.active().Base, l.synced < l.active().Base
+}
+
 func (l *Log) awaitSync() {
 	for l.syncing {
 		l.syncDone.Wait()

@@ -120,6 +120,7 @@ func (m *Manager) applyTopic(change metadata.TopicDelta) {
 	}
 	m.mu.Lock()
 	t.partitions, m.byID[t.id], m.byName[t.name] = partitions, t, t
+	m.listed.Store(nil)
 	m.mu.Unlock()
 	for _, p := range assigned {
 		m.assign(p, state.Partitions[p.index])
@@ -156,6 +157,7 @@ func (m *Manager) dropTopic(id protocol.UUID) {
 	m.mu.Lock()
 	delete(m.byID, id)
 	delete(m.byName, t.name)
+	m.listed.Store(nil)
 	m.mu.Unlock()
 	gone := protocol.Errorf(kerr.UnknownTopicOrPartition, "topic %q was deleted", t.name)
 	for _, p := range t.partitions {

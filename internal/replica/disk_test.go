@@ -115,6 +115,24 @@ func TestFlushMessagesAndFlushMs(t *testing.T) {
 	})
 }
 
+func TestFullSegmentIsSyncedAndNobodyWaits(t *testing.T) {
+	bubble(t, func(t *testing.T, w *world) {
+		one := w.start(1)
+		w.create(1, alone, "segment.bytes=1048576")
+		disk, large := make(chan error), strings.Repeat("x", 600<<10)
+		one.onSync(func() error { return <-disk })
+		one.produce(-1, large).expect(nil)
+		one.produce(-1, large).expect(nil)
+		one.produce(-1, "a").expect(nil)
+		close(disk)
+		w.sleep(time.Second)
+
+		one = one.restart(one.disk.Crash(1))
+		w.elect(1, 1)
+		expect(t, "the full segment outlived a power cut", strings.HasPrefix(one.committed(), large), true)
+	})
+}
+
 func TestFailedSyncAcknowledgesNothingAndIsNotRepeated(t *testing.T) {
 	for _, replicas := range [][]int32{alone, pair} {
 		bubble(t, func(t *testing.T, w *world) {

@@ -50,6 +50,11 @@ func (f *flushState) settled(end protocol.Offset) protocol.Offset {
 // wrote follows an append of the offsets from first up to end. The caller holds mu.
 func (p *Partition) wrote(first, end protocol.Offset) {
 	f, settings := &p.flush, p.settings()
+	// As in Kafka, a full segment goes to disk at once, and nobody waits for it. The
+	// next checkpoint or compaction would otherwise have to.
+	if sealed, unsynced := p.log.Sealed(); unsynced && sealed > f.wanted {
+		p.requestSync(sealed)
+	}
 	if end < settings.flushMessages && settings.flushAfter >= never {
 		return
 	}

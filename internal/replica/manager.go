@@ -84,6 +84,8 @@ type Manager struct {
 	mu     sync.RWMutex
 	byID   map[protocol.UUID]*topic
 	byName map[string]*topic
+	// listed is what partitions last returned, until a change clears it under mu.
+	listed atomic.Pointer[[]*Partition]
 
 	sessions  sessionCache
 	proposals proposalQueue
@@ -165,10 +167,13 @@ func (m *Manager) Close() error {
 
 var errStopping = protocol.Errorf(kerr.NotLeaderForPartition, "the broker is stopping; refresh metadata and try again")
 
-// partitions returns all that the broker holds.
+// partitions returns all that the broker holds, in a slice that callers share.
 func (m *Manager) partitions() []*Partition {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
+	if listed := m.listed.Load(); listed != nil {
+		return *listed
+	}
 	var all []*Partition
 	for _, t := range m.byID {
 		for _, p := range t.partitions {
@@ -177,6 +182,7 @@ func (m *Manager) partitions() []*Partition {
 			}
 		}
 	}
+	m.listed.Store(&all)
 	return all
 }
 

@@ -8,6 +8,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// StartWriteback lets the disk begin on a range, and promises nothing. Since it does
+// not wait, it leaves any write error for Sync to report.
+func StartWriteback(file File, offset, length int64) {
+	if f := file.OS(); f != nil {
+		_ = unix.SyncFileRange(int(f.Fd()), offset, length, unix.SYNC_FILE_RANGE_WRITE)
+	}
+}
+
 // syncData skips the timestamps that fsync would also write.
 func syncData(file *os.File) error {
 	for {

@@ -4,4 +4,7 @@ package vfs
 
 import "os"
 
+// StartWriteback does nothing: only Linux takes the hint.
+func StartWriteback(File, int64, int64) {}
+
 func syncData(file *os.File) error { return file.Sync() }
