@@ -83,27 +83,33 @@ func growPartitions(r *run) (grow func(int), request func(int) error) {
 			r.check(err)
 			r.check(retry(r.Context(), p.write))
 		}
+		// By default a minute, in which the broker saves those writes' high watermarks.
+		r.sleep(12 * r.duration)
 	}, r.smallWrites()
 }
 
-// measureIdle first gives the broker a minute, by default, to save the last writes'
-// high watermarks. The two minutes that count include one of Go's periodic collections.
+// measureIdle by default spans two minutes, and so one of Go's periodic collections.
 func measureIdle(r *run, label string) {
-	r.sleep(12 * r.duration)
 	seconds, cpuSeconds := r.timed(brokers(r.cluster), func() { r.sleep(24 * r.duration) })
 	r.report(metric{name: label + ": idle", unit: "% of a core"}, 100*cpuSeconds/seconds)
 }
 
+// measureCreate takes a median, since a round is so short that one chore or
+// collection would swamp it.
 func measureCreate(r *run, label string) {
-	const topics = 100
+	const rounds, topics = 9, 20
 	c := r.dial(r.cluster.Node(1).Addr)
-	_, cpuSeconds := r.timed(brokers(r.cluster), func() {
-		for range topics {
-			_, err := createTopic(c, fmt.Sprintf("new-%x", rand.Uint64()), 1)
-			r.check(err)
-		}
-	})
-	r.report(metric{name: label + ": creating a topic, broker CPU", unit: "µs"}, cpuSeconds*1e6/topics)
+	costs := make([]float64, rounds)
+	for i := range costs {
+		_, cpuSeconds := r.timed(brokers(r.cluster), func() {
+			for range topics {
+				_, err := createTopic(c, fmt.Sprintf("new-%x", rand.Uint64()), 1)
+				r.check(err)
+			}
+		})
+		costs[i] = cpuSeconds * 1e6 / topics
+	}
+	r.report(metric{name: label + ": creating a topic, broker CPU", unit: "µs"}, median(costs))
 }
 
 // growGroups adds streams groups of one member, which all heartbeat in turn.

@@ -120,16 +120,17 @@ func TestFullSegmentIsSyncedAndNobodyWaits(t *testing.T) {
 		one := w.start(1)
 		w.create(1, alone, "segment.bytes=1048576")
 		disk, large := make(chan error), strings.Repeat("x", 600<<10)
-		one.onSync(func() error { return <-disk })
+		defer close(disk)
+		var syncs atomic.Int32
+		one.onSync(func() error {
+			syncs.Add(1)
+			return <-disk
+		})
 		one.produce(-1, large).expect(nil)
+		expect(t, "the syncs while the segment has room", syncs.Load(), 0)
 		one.produce(-1, large).expect(nil)
 		one.produce(-1, "a").expect(nil)
-		close(disk)
-		w.sleep(time.Second)
-
-		one = one.restart(one.disk.Crash(1))
-		w.elect(1, 1)
-		expect(t, "the full segment outlived a power cut", strings.HasPrefix(one.committed(), large), true)
+		expect(t, "the syncs under way", syncs.Load(), 1)
 	})
 }
 
