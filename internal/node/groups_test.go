@@ -269,6 +269,7 @@ func startGroupOffsets(t *testing.T, nodes int, settings ...string) (*nodetest.C
 	c := nodetest.Start(t, nodes, settings...)
 	first := dialGroupOffsets(c, 1)
 	first.createTopic()
+	synctest.Wait() // Only node 1 is sure to know the topic by its reply.
 	found := first.find()
 	if found.ErrorCode != 0 {
 		t.Fatal(kerr.ErrorForCode(found.ErrorCode))
