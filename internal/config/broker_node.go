@@ -17,7 +17,7 @@ var (
 	interBrokerListener = broker("inter.broker.listener.name", anyText(), null, "The listener that brokers call each other on. Unless set, it is the first that is not a controller's.")
 	interBrokerProtocol = broker("security.inter.broker.protocol", oneOf(securityProtocols...), null, "Names the inter-broker listener by its protocol.")
 	voters              = broker("controller.quorum.voters", listOf(), "", "The quorum's voters, as `id@host:port`. Unless set, the node is a cluster of one.")
-	bootstrapServers    = broker("controller.quorum.bootstrap.servers", listOf(), "", "Accepted when it names this node alone. A cluster needs `controller.quorum.voters`.")
+	bootstrapServers    = broker("controller.quorum.bootstrap.servers", listOf(), "", "The voters as `host:port`, in place of `controller.quorum.voters`. A controller must list them all, itself included.")
 )
 
 // The settings of client connections.

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
@@ -107,28 +108,29 @@ func TestSettingsWithoutEffectGetANotice(t *testing.T) {
 
 func TestABadSettingIsRefusedInOneLine(t *testing.T) {
 	for text, want := range map[string]string{
-		"node.id=one":                                              `node.id="one" is not valid: expected a whole number`,
-		"node.id=1 # the first":                                    `node.id="1 # the first" is not valid`,
-		"node.id=1\nbroker.id=2":                                   "remove broker.id",
-		"cluster.id=prod":                                          "22 characters",
-		"log.segment.bytes=10":                                     "from 1048576",
-		"log.cleanup.policy=compact,purge":                         "one of compact, delete",
-		"listeners=127.0.0.1:9092":                                 "NAME://host:port",
-		"listeners=PLAINTEXT://:99999":                             "up to 65535",
-		"listeners=OUTSIDE://:1":                                   "listener.security.protocol.map",
-		"listeners=CONTROLLER://:1":                                "none for clients",
-		"listeners=SSL://:1,CONTROLLER://:2":                       "CONTROLLER would be unprotected",
-		"advertised.listeners=OTHER://a:1":                         "not in listeners",
-		"inter.broker.listener.name=OTHER":                         "not a client listener",
-		"process.roles=broker":                                     "must name other nodes",
-		"controller.quorum.voters=a:1":                             "id@host:port",
-		`log.dirs=C:\users\kafka`:                                  "properties syntax",
-		"group.consumer.session.timeout.ms=10":                     "every member would expire",
-		"advertised.listeners=PLAINTEXT://0.0.0.0:1":               "no client can connect",
-		"controller.quorum.voters=1@a:1,1@b:1":                     "twice",
-		"controller.quorum.voters=1@a:1,2@b:1":                     "no CONTROLLER listener",
-		"controller.quorum.bootstrap.servers=other:9093":           "controller.quorum.voters",
-		"process.roles=controller\ncontroller.quorum.voters=2@a:1": "lacks node 1",
+		"node.id=one":                                                       `node.id="one" is not valid: expected a whole number`,
+		"node.id=1 # the first":                                             `node.id="1 # the first" is not valid`,
+		"node.id=1\nbroker.id=2":                                            "remove broker.id",
+		"cluster.id=prod":                                                   "22 characters",
+		"log.segment.bytes=10":                                              "from 1048576",
+		"log.cleanup.policy=compact,purge":                                  "one of compact, delete",
+		"listeners=127.0.0.1:9092":                                          "NAME://host:port",
+		"listeners=PLAINTEXT://:99999":                                      "up to 65535",
+		"listeners=OUTSIDE://:1":                                            "listener.security.protocol.map",
+		"listeners=CONTROLLER://:1":                                         "none for clients",
+		"listeners=SSL://:1,CONTROLLER://:2":                                "CONTROLLER would be unprotected",
+		"advertised.listeners=OTHER://a:1":                                  "not in listeners",
+		"inter.broker.listener.name=OTHER":                                  "not a client listener",
+		"process.roles=broker":                                              "must name other nodes",
+		"controller.quorum.voters=a:1":                                      "id@host:port",
+		`log.dirs=C:\users\kafka`:                                           "properties syntax",
+		"group.consumer.session.timeout.ms=10":                              "every member would expire",
+		"advertised.listeners=PLAINTEXT://0.0.0.0:1":                        "no client can connect",
+		"controller.quorum.voters=1@a:1,1@b:1":                              "twice",
+		"controller.quorum.voters=1@a:1,2@b:1":                              "no CONTROLLER listener",
+		"controller.quorum.bootstrap.servers=other":                         "each controller as host:port",
+		"process.roles=controller\ncontroller.quorum.bootstrap.servers=a:1": "bootstrap.servers lacks node 1",
+		"process.roles=controller\ncontroller.quorum.voters=2@a:1":          "lacks node 1",
 	} {
 		if _, err := loadFile(t, text, Sources{}); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%q gave %v, want one line with %q", text, err, want)
@@ -140,6 +142,26 @@ func TestRolesFollowTheVoters(t *testing.T) {
 	n, err := loadFile(t, "node.id=4\ncontroller.quorum.voters=1@a:1,2@[::1]:2", Sources{})
 	if err != nil || !n.IsBroker || n.IsController || n.Voters[1].Endpoint.String() != "[::1]:2" {
 		t.Fatalf("%+v, %v", n, err)
+	}
+}
+
+func TestANodeFindsItselfAmongTheBootstrapServers(t *testing.T) {
+	for _, c := range []struct {
+		listener, servers string
+		want              []int32
+	}{
+		{"b:2", "a:2,b:2,c:2", []int32{UnknownID, 7, UnknownID}},
+		{":2", "localhost:1,localhost:2", []int32{UnknownID, 7}},
+		{"127.0.0.2:2", "127.0.0.1:2,127.0.0.2:2", []int32{UnknownID, 7}},
+		{"b:2", "a:2", []int32{UnknownID}},
+	} {
+		n, err := loadFile(t, "node.id=7\nlisteners=PLAINTEXT://:9,CONTROLLER://"+c.listener+"\ncontroller.quorum.bootstrap.servers="+c.servers, Sources{})
+		if err != nil {
+			t.Fatalf("%+v: %v", c, err)
+		}
+		if !slices.EqualFunc(n.Voters, c.want, func(v Voter, id int32) bool { return v.ID == id }) || n.IsController != slices.Contains(c.want, 7) {
+			t.Errorf("%+v gave the voters %v, and controller is %t", c, n.Voters, n.IsController)
+		}
 	}
 }
 

@@ -46,6 +46,9 @@ type Listener struct {
 	Controller bool // Carries the quorum's traffic, and is not shown to clients.
 }
 
+// UnknownID is the id of a voter that is configured by its address alone.
+const UnknownID = -1
+
 // Voter is a configured member of the quorum.
 type Voter struct {
 	ID       int32
@@ -70,7 +73,7 @@ type Node struct {
 	// ControllerProtocol is its protection. A broker has both without listening.
 	ControllerListener string
 	ControllerProtocol SecurityProtocol
-	// Voters is never empty: without the setting it is this node alone, with a
+	// Voters is never empty: without a setting it is this node alone, with a
 	// zero Endpoint if it has no controller listener.
 	Voters []Voter
 	// Values holds every static setting.
@@ -137,14 +140,16 @@ func (n *Node) readQuorum(v *Values) error {
 		n.Voters = append(n.Voters, Voter{int32(id), endpoint})
 	}
 	own, listening := n.Listener(n.ControllerListener)
-	if len(n.Voters) == 0 {
-		// Founding a cluster of one where the operator meant to join another
-		// would split their data.
-		for _, server := range bootstrapServers.Get(v) {
-			if e, _ := parseEndpoint(server); !listening || e != own.Advertised && (e.Port != own.Bind.Port || !isLoopback(e.Host)) {
-				return fmt.Errorf("controller.quorum.bootstrap.servers names %q, another node; list the voters in controller.quorum.voters as id@host:port", server)
-			}
+	servers, setting := bootstrapServers.Get(v), "controller.quorum.voters"
+	switch {
+	case len(servers) > 0 && len(n.Voters) > 0:
+		n.Notices = append(n.Notices, "controller.quorum.bootstrap.servers has no effect beside controller.quorum.voters")
+	case len(servers) > 0:
+		setting = "controller.quorum.bootstrap.servers"
+		if err := n.readBootstrapServers(servers); err != nil {
+			return err
 		}
+	case len(n.Voters) == 0:
 		n.Voters = []Voter{{n.ID, own.Advertised}}
 	}
 
@@ -154,11 +159,32 @@ func (n *Node) readQuorum(v *Values) error {
 	}
 	switch {
 	case n.IsController && !n.hasVoter(n.ID):
-		return fmt.Errorf("process.roles has controller, but controller.quorum.voters lacks node %d; add it there or drop the role", n.ID)
+		return fmt.Errorf("process.roles has controller, but %s lacks node %d; add it there, at the address that its %s listener advertises, or drop the role",
+			setting, n.ID, n.ControllerListener)
 	case !n.IsController && n.hasVoter(n.ID):
-		return fmt.Errorf("node %d is not a controller, so controller.quorum.voters must name other nodes only; change it or process.roles", n.ID)
+		return fmt.Errorf("node %d is not a controller, so %s must name other nodes only; change it or process.roles", n.ID, setting)
 	case n.IsController && len(n.Voters) > 1 && !listening:
 		return fmt.Errorf("node %d is a voter but has no %s listener; add %[2]s://host:port to listeners", n.ID, n.ControllerListener)
+	}
+	return nil
+}
+
+// readBootstrapServers takes addresses as voters, of which only this node has a known id.
+func (n *Node) readBootstrapServers(servers []string) error {
+	for _, server := range servers {
+		endpoint, err := parseEndpoint(server)
+		if err != nil || endpoint.Host == "" {
+			return fmt.Errorf("controller.quorum.bootstrap.servers has %q; write each controller as host:port", server)
+		}
+		n.Voters = append(n.Voters, Voter{UnknownID, endpoint})
+	}
+	own, listening := n.Listener(n.ControllerListener)
+	self := slices.IndexFunc(n.Voters, func(v Voter) bool { return v.Endpoint == own.Advertised })
+	if self < 0 {
+		self = slices.IndexFunc(n.Voters, func(v Voter) bool { return v.Endpoint.Port == own.Bind.Port && isLoopback(v.Endpoint.Host) })
+	}
+	if listening && self >= 0 {
+		n.Voters[self] = Voter{n.ID, own.Advertised}
 	}
 	return nil
 }

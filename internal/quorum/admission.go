@@ -34,10 +34,18 @@ func (l *loop) otherVoters() []config.Voter {
 func (l *loop) configuredIDs() []int32 {
 	var ids []int32
 	for _, v := range l.cfg.Voters {
-		ids = append(ids, v.ID)
+		ids = append(ids, l.voterID(v))
 	}
 	slices.Sort(ids)
 	return ids
+}
+
+// voterID takes the word of a voter that is configured by its address alone.
+func (l *loop) voterID(v config.Voter) int32 {
+	if o, replied := l.replies[v.Endpoint.String()]; v.ID == config.UnknownID && replied && o.err == nil {
+		return o.answer.From.Member.NodeID
+	}
+	return v.ID
 }
 
 // placed reports whether the node has a leader that knows it as it is.
@@ -118,7 +126,7 @@ func (l *loop) checkStray(other identity) {
 // it is empty. Only the lowest id does, so there is one cluster id. The others can
 // vote while they are empty, and get the snapshot as any node that is behind does.
 func (l *loop) tryFounding() {
-	if l.state.founded() || l.configuredIDs()[0] != l.cfg.Self.NodeID {
+	if l.state.founded() || !l.cfg.Self.Controller || l.configuredIDs()[0] != l.cfg.Self.NodeID {
 		return
 	}
 	first := emptyState()
@@ -149,8 +157,10 @@ func (l *loop) objection(v config.Voter) string {
 		return "has not answered"
 	case o.err != nil:
 		return fmt.Sprintf("has not answered (%v)", o.err)
-	case from.Member.NodeID != v.ID:
+	case from.Member.NodeID != l.voterID(v):
 		return fmt.Sprintf("answers as node %d", from.Member.NodeID)
+	case slices.ContainsFunc(l.cfg.Voters, func(other config.Voter) bool { return other != v && l.voterID(other) == l.voterID(v) }):
+		return fmt.Sprintf("answers as node %d, which is another voter's id", from.Member.NodeID)
 	case from.Founded && l.foreign(from):
 		return fmt.Sprintf("is of another cluster, %s", from.Cluster)
 	case !from.Founded && !slices.Equal(o.answer.Voters, l.configuredIDs()):
@@ -167,7 +177,11 @@ func (l *loop) obstacle() string {
 	for _, v := range l.otherVoters() {
 		exists = exists || l.replies[v.Endpoint.String()].answer.From.Founded
 		if objection := l.objection(v); objection != "" {
-			faults = append(faults, fmt.Sprintf("voter %d at %s %s", v.ID, v.Endpoint, objection))
+			name := "the voter"
+			if v.ID != config.UnknownID {
+				name = fmt.Sprintf("voter %d", v.ID)
+			}
+			faults = append(faults, fmt.Sprintf("%s at %s %s", name, v.Endpoint, objection))
 		}
 	}
 	switch {
