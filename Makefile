@@ -1,6 +1,6 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: build test quick fuzz lint docs bench demo cluster release
+.PHONY: build test quick fuzz lint vuln docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
@@ -19,6 +19,9 @@ lint: ## Check formatting, types and style.
 	go build ./...
 	go vet ./...
 	$(GOLANGCI_LINT) run --allow-parallel-runners
+
+vuln: ## Look for known vulnerabilities; VULNDB names another copy of Go's database.
+	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 $(if $(VULNDB),-db $(VULNDB)) ./...
 
 docs: ## Rewrite the generated parts of docs/.
 	MILLRACE_WRITE_DOCS=1 go test -count=1 -run TestTheManual ./internal/config ./internal/node
