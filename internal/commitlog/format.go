@@ -37,7 +37,10 @@ func parseFileName(name string) (offset protocol.Offset, suffix string, ok bool)
 		return 0, "", false
 	}
 	n, err := strconv.ParseUint(name[:offsetDigits], 10, 63)
-	return protocol.Offset(n), name[offsetDigits:], err == nil
+	if err != nil {
+		return 0, "", false
+	}
+	return protocol.Offset(n), name[offsetDigits:], true
 }
 
 // Every file but a segment is its kind, the format's version, a payload, and a

@@ -128,6 +128,8 @@ func FuzzAppendReplicated(f *testing.F) {
 // Recovery deletes files by what their names say, so a name has one meaning.
 func FuzzFileName(f *testing.F) {
 	f.Add(fileName(42, segmentSuffix))
+	f.Add("notes-of-an-operator" + segmentSuffix)
+	f.Add("99999999999999999999" + segmentSuffix)
 	f.Fuzz(func(t *testing.T, name string) {
 		if offset, suffix, ok := parseFileName(name); ok {
 			equal(t, "the name", fileName(offset, suffix), name)
