@@ -289,3 +289,38 @@ func FuzzHeartbeats(f *testing.F) {
 		w.failOver(t, len(w.Log), true)
 	})
 }
+
+// FuzzRecords loads any record among a busy group's. If it is accepted, deleting
+// every key must leave nothing behind.
+func FuzzRecords(f *testing.F) {
+	var sample []membership.Record
+	for _, entry := range busyGroup(f).Log {
+		_, r, err := membership.DecodeRecord(entry.Record)
+		if err != nil {
+			f.Fatal(err)
+		}
+		sample = append(sample, r)
+		f.Add(uint8(r.Type-membership.StreamsRecords), r.Key, r.Value)
+	}
+	f.Fuzz(func(t *testing.T, kind uint8, key string, value []byte) {
+		g := newWorld(t).Group()
+		records := append(slices.Clone(sample), membership.Record{Type: membership.StreamsRecords + membership.RecordType(kind), Key: key, Value: value})
+		for _, r := range records {
+			if g.Apply(r) != nil {
+				return
+			}
+		}
+		for _, r := range records {
+			if err := g.Apply(membership.Record{Type: r.Type, Key: r.Key}); err != nil {
+				t.Fatal(err)
+			}
+		}
+		left := []int{
+			len(g.members), len(g.versions), len(g.departures), len(g.instances), len(g.processes), len(g.stableAt),
+			len(g.activeHolders), len(g.processHolders), len(g.stepOwners), g.busyMembers, g.endpointCount, g.warmupCount,
+		}
+		if slices.ContainsFunc(left, func(n int) bool { return n != 0 }) {
+			t.Fatalf("the tombstones left %v", left)
+		}
+	})
+}
