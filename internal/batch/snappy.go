@@ -6,7 +6,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/klauspost/compress/snappy"
+	"github.com/golang/snappy" // Unlike klauspost's, it refuses S2 blocks, which Java cannot read.
 )
 
 // Java frames snappy as the xerial library does: this header, which ends in two

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -156,6 +157,16 @@ func TestValidateReadsAClientsCompression(t *testing.T) {
 				t.Errorf("%v, %d records: %v", Codec(kind), plain.Count(), err)
 			}
 		}
+	}
+}
+
+// One stored batch that Java cannot read would stop every consumer of its partition.
+func TestValidateRefusesExtensionsOfSnappy(t *testing.T) {
+	plain := sample(None, 100, 1000)
+	b := append(slices.Clone(plain[:HeaderSize]), s2.EncodeBest(nil, plain[HeaderSize:])...)
+	b.setCodec(Snappy)
+	if _, err := Validate(b.seal(), DefaultRules(), now); !errors.Is(err, kerr.InvalidRecord) {
+		t.Errorf("an S2 block: %v", err)
 	}
 }
 
