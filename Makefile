@@ -9,16 +9,16 @@ test: quick ## Run every test, those with real clients included.
 	go test -count=1 -p 1 -timeout 15m ./bench ./interop
 
 quick: ## Run the tests that need only Go.
-	go test -short ./...
+	go test -short work
 
 fuzz: ## Fuzz each parser for ten minutes.
 	scripts/fuzz.sh
 
 lint: ## Check formatting, types and style.
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
-	go build ./...
-	go vet ./...
-	$(GOLANGCI_LINT) run --allow-parallel-runners
+	go build work
+	go vet work
+	$(GOLANGCI_LINT) run --allow-parallel-runners ./... ./bench/... ./examples/... ./interop/...
 
 vuln: ## Look for known vulnerabilities; VULNDB names another copy of Go's database.
 	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 $(if $(VULNDB),-db $(VULNDB)) ./...

@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/millrace-io/millrace/internal/console/consoletest"
+	"github.com/millrace-io/millrace/internal/admin/console/consoletest"
 	"github.com/millrace-io/millrace/interop/harness"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/nodetest"
-	"github.com/millrace-io/millrace/internal/topology/topologytest"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
+	"github.com/millrace-io/millrace/internal/streams/topology/topologytest"
 	"github.com/millrace-io/millrace/interop/harness"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/nodetest"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
 	"github.com/millrace-io/millrace/interop/harness"
 )
 

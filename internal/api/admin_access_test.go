@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/nodetest"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
 )
 
 type allRights struct{}

@@ -14,8 +14,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/nodetest"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func adminTest(t *testing.T, nodes int, settings []string, test func(*testing.T, *nodetest.Cluster, *kadm.Client)) {

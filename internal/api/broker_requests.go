@@ -4,8 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/controller"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/cluster/controller"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Brokers send these four to the active controller, which never forwards them.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/group/classic"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func (a *Groups) joinGroup(c *Call, req *kmsg.JoinGroupRequest) (resp *kmsg.JoinGroupResponse) {

@@ -4,8 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/replica"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 type activeProducer = kmsg.DescribeProducersResponseTopicPartitionActiveProducer

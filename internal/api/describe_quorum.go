@@ -9,9 +9,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/peer"
-	"github.com/millrace-io/millrace/internal/protocol"
-	"github.com/millrace-io/millrace/internal/quorum"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/cluster/quorum"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // quorumTopic is the name that Kafka's tools ask for.

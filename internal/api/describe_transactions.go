@@ -4,8 +4,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/txn"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func (a *Transactions) describeTransactions(c *Call, req *kmsg.DescribeTransactionsRequest) *kmsg.DescribeTransactionsResponse {

@@ -4,7 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func (a *Admin) electLeaders(c *Call, req *kmsg.ElectLeadersRequest) (*kmsg.ElectLeadersResponse, error) {

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/metadata"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func (a *Admin) listConfigResources(c *Call, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {

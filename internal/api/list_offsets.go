@@ -5,8 +5,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/replica"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // listOffsetsNotAvailable is the first version to know OFFSET_NOT_AVAILABLE.

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/replica"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // logDir returns the data directory as tools name it.

@@ -10,7 +10,7 @@ import (
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/group"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func (a *Groups) offsetCommit(c *Call, req *kmsg.OffsetCommitRequest) *kmsg.OffsetCommitResponse {

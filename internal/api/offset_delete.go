@@ -7,7 +7,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func (a *Groups) offsetDelete(c *Call, req *kmsg.OffsetDeleteRequest) *kmsg.OffsetDeleteResponse {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/group"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func (a *Groups) offsetFetch(c *Call, req *kmsg.OffsetFetchRequest) *kmsg.OffsetFetchResponse {

@@ -13,11 +13,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/batch"
 	"github.com/millrace-io/millrace/internal/metrics"
-	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/replica"
-	"github.com/millrace-io/millrace/internal/transport"
+	"github.com/millrace-io/millrace/internal/wire/batch"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+	"github.com/millrace-io/millrace/internal/wire/transport"
 )
 
 // maxPooledEntries keeps one wide request from pinning its memory.

@@ -2,8 +2,8 @@ package api
 
 import (
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/peer"
-	"github.com/millrace-io/millrace/internal/quorum"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/cluster/quorum"
 )
 
 // Quorum answers what nodes say to each other below the controller, and describes

@@ -4,7 +4,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/metrics"
-	"github.com/millrace-io/millrace/internal/transport"
+	"github.com/millrace-io/millrace/internal/wire/transport"
 )
 
 // Reach is a set of kinds of listener.

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/controller"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/cluster/controller"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 var errRepeatedUser = protocol.Errorf(kerr.DuplicateResource, "the request names this user more than once; use a request for each")

@@ -12,7 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Server is the table of APIs that a node serves.

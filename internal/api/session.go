@@ -11,7 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/transport"
+	"github.com/millrace-io/millrace/internal/wire/transport"
 )
 
 var errBadHeader = errors.New("a request's header is cut short; check that the client speaks Kafka's protocol")

@@ -6,11 +6,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/coordinator"
-	"github.com/millrace-io/millrace/internal/metadata"
-	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/replica"
 	"github.com/millrace-io/millrace/internal/txn"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Transactions answers the APIs of producer ids, transactions and markers.

@@ -20,7 +20,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth/authtest"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/transport/memnet"
+	"github.com/millrace-io/millrace/internal/wire/transport/memnet"
 )
 
 func noneStored(Account) *Credential { return nil }

@@ -14,10 +14,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/description"
-	"github.com/millrace-io/millrace/internal/inspect"
-	"github.com/millrace-io/millrace/internal/protocol"
-	"github.com/millrace-io/millrace/internal/topology/topologytest"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
+	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/streams/topology/topologytest"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 	"github.com/millrace-io/millrace/millracetest"
 	"github.com/millrace-io/millrace/topologystore"
 )

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace-io/millrace/internal/diagram"
+	"github.com/millrace-io/millrace/internal/admin/diagram"
 )
 
 // printer makes all that it prints printable, since most of it was named or

@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace-io/millrace/internal/diagram"
+	"github.com/millrace-io/millrace/internal/admin/diagram"
 )
 
 // Main runs the process's command line and returns its exit code.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace-io/millrace/internal/inspect"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/millracetest"
 )
 

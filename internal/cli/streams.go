@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace-io/millrace/internal/inspect"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
 )
 
 // shownRebalances is how many describe prints. JSON has them all.

@@ -10,7 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/millrace-io/millrace/internal/inspect"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
 )
 
 // resetPlan is what streams reset would do, or did.

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/diagram"
-	"github.com/millrace-io/millrace/internal/inspect"
+	"github.com/millrace-io/millrace/internal/admin/diagram"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
 )
 
 // patientSessions keeps a test's instances in their groups between heartbeats.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace-io/millrace/internal/inspect"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 	"github.com/millrace-io/millrace/topologystore"
 )
 

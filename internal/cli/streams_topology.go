@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/millrace-io/millrace/internal/diagram"
-	"github.com/millrace-io/millrace/internal/inspect"
-	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/internal/admin/diagram"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
+	"github.com/millrace-io/millrace/internal/streams/topology"
 	"github.com/millrace-io/millrace/topologystore"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/millrace-io/millrace/internal/inspect"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
 )
 
 func topicCommand() *cobra.Command {

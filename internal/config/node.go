@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // SecurityProtocol is a listener's protection, numbered as on the wire.

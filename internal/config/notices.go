@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // kafkaNames lists Apache Kafka's broker settings, one to a line, with the word

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/millrace-io/millrace/internal/batch"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/batch"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Log is one partition during one leader epoch. The coordinator is its only

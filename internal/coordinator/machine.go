@@ -13,7 +13,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Record is the whole value of one key, so that a compacted log still loads. A

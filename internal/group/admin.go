@@ -7,7 +7,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Listing is a group's row in ListGroups.

@@ -9,7 +9,7 @@ import (
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/group/classic"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Join adds a member to a classic group, and waits for the rebalance.

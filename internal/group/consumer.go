@@ -10,7 +10,7 @@ import (
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/group/consumer"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Serves returns UNSUPPORTED_VERSION if a protocol has been turned off.

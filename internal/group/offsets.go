@@ -8,7 +8,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Commit is a request to store offsets, all or none.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/coordinator"
-	"github.com/millrace-io/millrace/internal/description"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/group/streams"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 	"github.com/millrace-io/millrace/topologystore"
 )
 

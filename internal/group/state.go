@@ -15,7 +15,7 @@ import (
 	"github.com/millrace-io/millrace/internal/group/consumer"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/group/streams"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // protocols makes a group of each kind that does not exist yet.

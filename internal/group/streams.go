@@ -8,7 +8,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/group/streams"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // StreamsHeartbeat serves a member of a streams group (KIP-1071).

@@ -21,7 +21,7 @@ import (
 	"github.com/millrace-io/millrace/internal/group/consumer"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/group/membership/membershiptest"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // TestTranscripts plays testdata/transcripts to group "g"; -rewrite updates the

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/millrace-io/millrace/internal/api"
+	"github.com/millrace-io/millrace/internal/cluster/controller"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/controller"
 )
 
 type admin struct {

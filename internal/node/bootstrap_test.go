@@ -8,7 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/millrace-io/millrace/internal/nodetest"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
 )
 
 var byAddress = []string{"controller.quorum.voters=", "controller.quorum.bootstrap.servers=node1:9093,node2:9093,node3:9093"}

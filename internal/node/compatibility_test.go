@@ -13,7 +13,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/doctest"
-	"github.com/millrace-io/millrace/internal/nodetest"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
 )
 
 func TestTheManualListsEveryAPI(t *testing.T) {

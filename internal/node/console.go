@@ -15,13 +15,13 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/admin/console"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/cluster/lifecycle"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/console"
-	"github.com/millrace-io/millrace/internal/inspect"
-	"github.com/millrace-io/millrace/internal/lifecycle"
 	"github.com/millrace-io/millrace/internal/metrics"
-	"github.com/millrace-io/millrace/internal/peer"
 )
 
 // ConsoleOptions places the web console. The zero value turns it off.

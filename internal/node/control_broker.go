@@ -6,9 +6,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/cluster/lifecycle"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/lifecycle"
-	"github.com/millrace-io/millrace/internal/metadata"
 )
 
 func (n *Node) startLifecycle() (err error) {

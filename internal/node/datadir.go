@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/millrace-io/millrace/internal/protocol"
-	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 const (

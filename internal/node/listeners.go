@@ -12,7 +12,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/transport"
+	"github.com/millrace-io/millrace/internal/wire/transport"
 )
 
 // ErrAddressInUse is wrapped by the error of a start that found a port taken.

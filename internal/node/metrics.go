@@ -7,10 +7,10 @@ import (
 	"slices"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/description"
-	"github.com/millrace-io/millrace/internal/metadata"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/metrics"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func (n *Node) writeMetrics(ctx context.Context, caller auth.Caller, page *metrics.Page) {

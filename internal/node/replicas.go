@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/millrace-io/millrace/internal/api"
-	"github.com/millrace-io/millrace/internal/peer"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/replica"
 )
 

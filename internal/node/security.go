@@ -2,9 +2,9 @@ package node
 
 import (
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/metadata"
-	"github.com/millrace-io/millrace/internal/peer"
 )
 
 // security is how the node protects its listeners and proves itself to others.

@@ -24,8 +24,8 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/auth/authtest"
-	"github.com/millrace-io/millrace/internal/nodetest"
-	"github.com/millrace-io/millrace/internal/peer"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
 )
 
 const (

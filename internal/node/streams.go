@@ -8,14 +8,14 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/controller"
+	"github.com/millrace-io/millrace/internal/cluster/controller"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/group/streams"
-	"github.com/millrace-io/millrace/internal/inspect"
-	"github.com/millrace-io/millrace/internal/peer"
-	"github.com/millrace-io/millrace/internal/protocol"
-	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/internal/streams/topology"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 const (

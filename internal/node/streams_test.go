@@ -13,9 +13,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/nodetest"
-	"github.com/millrace-io/millrace/internal/protocol"
-	"github.com/millrace-io/millrace/internal/topology/topologytest"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
+	"github.com/millrace-io/millrace/internal/streams/topology/topologytest"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // streamThread is a member of the streams group "app", in a process of its own.

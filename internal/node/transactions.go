@@ -4,11 +4,11 @@ import (
 	"context"
 
 	"github.com/millrace-io/millrace/internal/api"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/metadata"
-	"github.com/millrace-io/millrace/internal/protocol"
 	"github.com/millrace-io/millrace/internal/replica"
 	"github.com/millrace-io/millrace/internal/txn"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 type transactions struct {

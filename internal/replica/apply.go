@@ -5,8 +5,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/millrace-io/millrace/internal/metadata"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Watch calls fn with each new term of a topic's partitions that this broker

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/millrace-io/millrace/internal/commitlog"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/storage/commitlog"
 )
 
 const (

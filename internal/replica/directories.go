@@ -7,9 +7,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/millrace-io/millrace/internal/commitlog"
-	"github.com/millrace-io/millrace/internal/protocol"
-	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/internal/storage/commitlog"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // logName is the name of a partition's directory. It holds the topic's id, so a

@@ -9,9 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/millrace-io/millrace/internal/batch"
 	"github.com/millrace-io/millrace/internal/replica"
-	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 )
 
 // onSync runs fn before each sync of a segment.

@@ -10,8 +10,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/commitlog"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/storage/commitlog"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // The versions of Fetch that changed its meaning.

@@ -9,7 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/metadata"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/replica"
 )
 

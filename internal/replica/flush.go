@@ -3,7 +3,7 @@ package replica
 import (
 	"time"
 
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 const (

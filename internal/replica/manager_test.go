@@ -11,10 +11,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/millrace-io/millrace/internal/metadata"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/replica"
-	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func TestIdlePartitionsCostNothing(t *testing.T) {

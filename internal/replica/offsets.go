@@ -6,8 +6,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
-	"github.com/millrace-io/millrace/internal/commitlog"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/storage/commitlog"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // The timestamps that stand for something else in an OffsetQuery.

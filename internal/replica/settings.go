@@ -6,10 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/millrace-io/millrace/internal/batch"
-	"github.com/millrace-io/millrace/internal/commitlog"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/storage/commitlog"
+	"github.com/millrace-io/millrace/internal/wire/batch"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // brokerSettings holds the broker's settings, parsed once rather than by each request.

@@ -20,13 +20,13 @@ import (
 
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/batch"
-	"github.com/millrace-io/millrace/internal/metadata"
-	"github.com/millrace-io/millrace/internal/nodetest"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
 	"github.com/millrace-io/millrace/internal/replica"
-	"github.com/millrace-io/millrace/internal/transport"
-	"github.com/millrace-io/millrace/internal/vfs"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
+	"github.com/millrace-io/millrace/internal/wire/batch"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+	"github.com/millrace-io/millrace/internal/wire/transport"
 )
 
 // socket is one broker on real files, behind a real connection.

@@ -17,9 +17,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/batch"
-	"github.com/millrace-io/millrace/internal/nodetest"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/node/nodetest"
+	"github.com/millrace-io/millrace/internal/wire/batch"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // wire is whole nodes with the topic on them, and a raw connection to its leader.

@@ -8,8 +8,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/peer"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // enrolmentTimeout keeps a silent coordinator from holding up a connection's

@@ -18,7 +18,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/coordinator/coordinatortest"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 const (

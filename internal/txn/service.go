@@ -10,10 +10,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/coordinator"
-	"github.com/millrace-io/millrace/internal/metadata"
-	"github.com/millrace-io/millrace/internal/peer"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Cluster is the node's view of the metadata.

@@ -117,11 +117,11 @@ func Path(t T, relative string) string {
 }
 
 var moduleRoot = sync.OnceValues(func() (string, error) {
-	out, err := exec.Command("go", "env", "GOMOD").Output()
-	if goMod := strings.TrimSpace(string(out)); err == nil && filepath.Base(goMod) == "go.mod" {
-		return filepath.Dir(goMod), nil
+	out, err := exec.Command("go", "env", "GOWORK").Output()
+	if work := strings.TrimSpace(string(out)); err == nil && filepath.Base(work) == "go.work" {
+		return filepath.Dir(work), nil
 	}
-	return "", errors.Join(errors.New("no Go module here; run this inside a clone of Millrace"), err)
+	return "", errors.Join(errors.New("no Go workspace here; run this inside a clone of Millrace"), err)
 })
 
 // filling holds a *sync.Mutex per cache entry, so that parallel tests fill it once.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // The kinds of timer. A group has one phase timer, for whatever it now awaits.

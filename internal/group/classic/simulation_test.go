@@ -15,7 +15,7 @@ import (
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/group/membership/membershiptest"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // client acts as the Java consumer does.

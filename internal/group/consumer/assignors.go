@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // candidate is a member as an assignor sees it.

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // partitions is a set. For those that a member holds, the value is the epoch at

@@ -2,7 +2,7 @@ package consumer
 
 import (
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // reconcile moves a member one step toward its target, and reports whether its

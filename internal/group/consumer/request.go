@@ -10,7 +10,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // The member epochs that are commands.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/coordinator"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Kind is a membership protocol, spelt as ListGroups spells a group's type.

@@ -1,8 +1,8 @@
 package streams
 
 import (
-	"github.com/millrace-io/millrace/internal/description"
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/streams/description"
 )
 
 // descriptionType's keys and values are the description.Ledger's.

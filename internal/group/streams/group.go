@@ -19,11 +19,11 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/description"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/placement"
-	"github.com/millrace-io/millrace/internal/protocol"
-	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/streams/placement"
+	"github.com/millrace-io/millrace/internal/streams/topology"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Cluster does a group's I/O. It is called only from effects, off the loop.

@@ -9,8 +9,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
-	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/internal/streams/topology"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // resendInterval is how long a member may stay silent about its assignment

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/placement"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/streams/placement"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // Extent is the part of a partition that a client can restore from.

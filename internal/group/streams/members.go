@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/protocol"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // The kinds of timer. The first two are named by member id.

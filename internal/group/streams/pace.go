@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/internal/streams/topology"
 )
 
 // A heartbeat is the only way to reach a member, so its interval bounds the time

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/placement"
-	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/internal/streams/placement"
+	"github.com/millrace-io/millrace/internal/streams/topology"
 )
 
 // The record types, with what completes their keys. Times are Unix milliseconds.

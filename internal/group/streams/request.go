@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/protocol"
-	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/internal/streams/topology"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // The member epochs that ask for something.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/placement"
-	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/internal/streams/placement"
+	"github.com/millrace-io/millrace/internal/streams/topology"
 )
 
 // Snapshot is all that is known of a group, for people. It is plain data that

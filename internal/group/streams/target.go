@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/placement"
+	"github.com/millrace-io/millrace/internal/streams/placement"
 )
 
 const (

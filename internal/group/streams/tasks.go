@@ -6,7 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/placement"
+	"github.com/millrace-io/millrace/internal/streams/placement"
 )
 
 // Task is one partition of one subtopology.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/placement"
+	"github.com/millrace-io/millrace/internal/streams/placement"
 )
 
 // The timeline is for people, so it is short, and only in memory.

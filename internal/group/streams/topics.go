@@ -7,7 +7,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/topology"
+	"github.com/millrace-io/millrace/internal/streams/topology"
 )
 
 // provision follows the creation of a version's internal topics.

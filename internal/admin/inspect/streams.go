@@ -1,0 +1,232 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+// Applications reads every streams group, sorted by id.
+func (in *Inspector) Applications(ctx context.Context) (List[Application], error) {
+	m, err := in.metadata(ctx)
+	if err != nil {
+		return List[Application]{}, err
+	}
+	listed := in.listings(ctx, m.brokers)
+	listed.Items = slices.DeleteFunc(listed.Items, func(l Listing) bool { return l.Type != StreamsGroup })
+	list := readAll(listed, func(l Listing) (*Application, error) { return in.application(ctx, m, l, OfApplication) })
+	var topics []string
+	for _, app := range list.Items {
+		topics = append(topics, topicsOf(app.Inputs)...)
+	}
+	list.Warnings = append(list.Warnings, in.measure(ctx, m, topics, false)...)
+	for i := range list.Items {
+		list.Items[i].complete(m)
+	}
+	return list, nil
+}
+
+// Application reads one streams group, with its earlier descriptions.
+func (in *Inspector) Application(ctx context.Context, id string) (*Application, error) {
+	m, err := in.metadata(ctx)
+	if err != nil {
+		return nil, err
+	}
+	l, err := in.find(ctx, m, id, "application")
+	if err != nil {
+		return nil, err
+	}
+	if l.Type != StreamsGroup {
+		return nil, protocol.Errorf(kerr.GroupIDNotFound,
+			"%.300q is a %s group, which tells the broker no topology; run the application with group.protocol=streams", id, l.Type)
+	}
+	app, err := in.application(ctx, m, l, OfHistory)
+	if err != nil {
+		return nil, err
+	}
+	in.measure(ctx, m, topicsOf(app.Inputs), false)
+	app.complete(m)
+	return app, nil
+}
+
+// application reads all that complete does not add.
+func (in *Inspector) application(ctx context.Context, m *view, l Listing, subject Subject) (*Application, error) {
+	detailed, err := in.Detailed(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var app *Application
+	if detailed {
+		app, err = open[Application](askBroker[*Response](ctx, in, l.Coordinator, &Request{Subject: subject, Group: l.ID}))
+	} else {
+		app, err = in.describeStreams(ctx, l, true)
+	}
+	if err != nil {
+		return nil, err
+	}
+	app.ID, app.Type, app.Coordinator, app.Detailed = l.ID, l.Type, l.Coordinator, detailed
+	app.Inputs, err = in.inputs(ctx, m, l, app.groupMembers(), app.inputTopics())
+	return app, err
+}
+
+// describeStreams reads what Kafka's own API tells.
+func (in *Inspector) describeStreams(ctx context.Context, l Listing, withDescription bool) (*Application, error) {
+	req := &kmsg.StreamsGroupDescribeRequest{Groups: []string{l.ID}, IncludeTopologyDescription: withDescription}
+	resp, err := askBroker[*kmsg.StreamsGroupDescribeResponse](ctx, in, l.Coordinator, req)
+	if err != nil || len(resp.Groups) == 0 {
+		return nil, cmp.Or(err, errEmptyAnswer)
+	}
+	d := resp.Groups[0]
+	if err := protocol.FromWire(d.ErrorCode, d.ErrorMessage); err != nil {
+		return nil, err
+	}
+	app := &Application{Epoch: d.Epoch, AssignmentEpoch: d.AssignmentEpoch, Assignor: text(d.AssignorName), Standbys: Unknown, AcceptableLag: Unknown}
+	app.State = d.State
+	if d.Topology != nil {
+		for _, sub := range d.Topology.Subtopologies {
+			app.Subtopologies = append(app.Subtopologies, Subtopology{
+				ID: sub.SubtopologyID, Sources: sub.SourceTopics, RepartitionSinks: sub.RepartitionSinkTopics,
+				RepartitionSources: infoNames(sub.RepartitionSourceTopics), Changelogs: infoNames(sub.StateChangelogTopics),
+			})
+		}
+	}
+	if d.TopologyDescription != nil {
+		if app.Description, err = description.FromWire(kmsg.TopologyDescription(*d.TopologyDescription)); err != nil {
+			return nil, err
+		}
+	}
+	for _, m := range d.Members {
+		instance := Instance{Process: m.ProcessID, Host: host(m.ClientHost), Rack: text(m.RackID), Tags: map[string]string{}}
+		if e := m.UserEndpoint; e != nil {
+			instance.Endpoint = net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
+		}
+		for _, tag := range m.ClientTags {
+			instance.Tags[tag.Key] = tag.Value
+		}
+		app.AddMember(instance, Member{
+			ID: m.MemberID, InstanceID: text(m.InstanceID), ClientID: m.ClientID, Epoch: m.MemberEpoch,
+			Tasks: slices.Concat(app.tasks(Active, m.Assignment.ActiveTasks), app.tasks(Standby, m.Assignment.StandbyTasks), app.tasks(Warmup, m.Assignment.WarmupTasks)),
+		})
+	}
+	return app, nil
+}
+
+func infoNames(topics []kmsg.TopicInfo) (names []string) {
+	for _, topic := range topics {
+		names = append(names, topic.Topic)
+	}
+	return names
+}
+
+func (a *Application) tasks(role string, ids []kmsg.TaskIDs) (tasks []Task) {
+	for _, id := range ids {
+		stateful := len(a.subtopology(id.SubtopologyID).Changelogs) > 0
+		for _, partition := range id.Partitions {
+			tasks = append(tasks, Task{Subtopology: id.SubtopologyID, Partition: partition, Role: role, Stateful: stateful, StateLag: Unknown, StateSize: Unknown})
+		}
+	}
+	return tasks
+}
+
+// AddMember files a member under its instance, which it adds if that is new.
+func (a *Application) AddMember(instance Instance, member Member) {
+	i, found := slices.BinarySearchFunc(a.Instances, instance, func(x, y Instance) int { return cmp.Compare(x.Process, y.Process) })
+	if !found {
+		a.Instances = slices.Insert(a.Instances, i, instance)
+	}
+	a.Instances[i].Members = append(a.Instances[i].Members, member)
+}
+
+func (a *Application) subtopology(id string) Subtopology {
+	if i := slices.IndexFunc(a.Subtopologies, func(s Subtopology) bool { return s.ID == id }); i >= 0 {
+		return a.Subtopologies[i]
+	}
+	return Subtopology{}
+}
+
+func (s Subtopology) inputs() []string { return slices.Concat(s.Sources, s.RepartitionSources) }
+
+// inputTopics is nil if the topology is unknown.
+func (a *Application) inputTopics() (topics []string) {
+	for _, sub := range a.Subtopologies {
+		topics = append(topics, sub.inputs()...)
+	}
+	return topics
+}
+
+func (a *Application) groupMembers() (members []GroupMember) {
+	for _, instance := range a.Instances {
+		for _, m := range instance.Members {
+			assigned := map[string][]int32{}
+			for _, task := range m.Tasks {
+				for _, topic := range a.subtopology(task.Subtopology).inputs() {
+					if task.Role == Active {
+						assigned[topic] = append(assigned[topic], task.Partition)
+					}
+				}
+			}
+			members = append(members, GroupMember{m.ID, m.InstanceID, m.ClientID, instance.Host, assigned})
+		}
+	}
+	return members
+}
+
+// complete adds what follows from the topics, once they have been measured.
+func (a *Application) complete(m *view) {
+	a.Lag = m.fillLag(a.Inputs)
+	lags := map[protocol.TopicPartition]int64{}
+	for _, input := range a.Inputs {
+		for _, p := range input.Partitions {
+			lags[protocol.TopicPartition{Topic: input.Topic, Partition: p.Partition}] = p.Lag
+		}
+	}
+	for _, instance := range a.Instances {
+		for _, member := range instance.Members {
+			for i := range member.Tasks {
+				task := &member.Tasks[i]
+				for _, topic := range a.subtopology(task.Subtopology).inputs() {
+					task.InputLag = add(task.InputLag, lags[protocol.TopicPartition{Topic: topic, Partition: task.Partition}])
+				}
+			}
+		}
+	}
+	if !a.Detailed {
+		a.findMissingSources(m)
+	}
+	for i, problem := range a.Problems {
+		if problem.Kind == MissingSources {
+			a.Problems[i].NearMatches = nearMatches(problem.Topics, m.topicNames())
+		}
+	}
+}
+
+func (a *Application) findMissingSources(m *view) {
+	var missing []string
+	for _, sub := range a.Subtopologies {
+		missing = append(missing, slices.DeleteFunc(slices.Clone(sub.Sources), func(topic string) bool { return m.topics[topic] != nil })...)
+	}
+	if len(missing) > 0 {
+		detail := fmt.Sprintf("source topics %q do not exist; create the topics or correct the names in the application", missing)
+		a.Problems = append(a.Problems, Problem{Kind: MissingSources, Detail: detail, Topics: missing})
+	}
+}
+
+func nearMatches(missing, existing []string) map[string][]string {
+	const maxTopics, maxMatches = 10, 3
+	matches := map[string][]string{}
+	for _, topic := range missing[:min(len(missing), maxTopics)] {
+		if near := protocol.Nearest(topic, existing, maxMatches); len(near) > 0 {
+			matches[topic] = near
+		}
+	}
+	return matches
+}

@@ -1,0 +1,92 @@
+package controller
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+func reassigning(t *metadata.Topic) bool {
+	return slices.ContainsFunc(t.Partitions, (*metadata.Partition).Reassigning)
+}
+
+// target returns the replicas that a partition will have once it has settled.
+func target(p *metadata.Partition) []int32 { return without(p.Replicas, p.Removing...) }
+
+func (m *machine) reassign(req *kmsg.AlterPartitionAssignmentsRequest) []kmsg.AlterPartitionAssignmentsResponseTopic {
+	results := make([]kmsg.AlterPartitionAssignmentsResponseTopic, len(req.Topics))
+	for i, asked := range req.Topics {
+		results[i].Topic = asked.Topic
+		e := m.edit(m.image.Topic(asked.Topic))
+		for _, move := range asked.Partitions {
+			var err error
+			switch p := e.get(move.Partition); {
+			case p == nil:
+				err = unknownPartition(asked.Topic, move.Partition)
+			case move.Replicas == nil:
+				err = e.cancelMove(move.Partition)
+			default:
+				err = m.checkReplicas(move.Replicas)
+				if have := len(target(p)); err == nil && len(move.Replicas) != have && !req.AllowReplicationFactorChange {
+					err = protocol.Errorf(kerr.InvalidReplicationFactor,
+						"the move changes the replication factor from %d to %d; allow that, or list %[1]d replicas", have, len(move.Replicas))
+				}
+				if err == nil {
+					e.startMove(move.Partition, move.Replicas)
+				}
+			}
+			results[i].Partitions = append(results[i].Partitions, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
+				Partition: move.Partition, ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err),
+			})
+		}
+		e.finish()
+	}
+	return results
+}
+
+func (e *edit) startMove(index int32, replicas []int32) {
+	p := *e.get(index)
+	// What an earlier move added is not waited for again if it is not wanted
+	// now, and is kept only if it may hold committed records.
+	abandoned := without(p.Adding, slices.Concat(replicas, p.ISR, p.ELR)...)
+	settled := without(p.Replicas, p.Adding...)
+	p.Removing = without(p.Replicas, slices.Concat(replicas, abandoned)...)
+	p.Adding = without(replicas, settled...)
+	p.Replicas = slices.Concat(replicas, p.Removing)
+	e.set(index, p, ordinary)
+}
+
+func (e *edit) cancelMove(index int32) error {
+	p := *e.get(index)
+	if !p.Reassigning() {
+		return protocol.Errorf(kerr.NoReassignmentInProgress, "the partition is not being reassigned")
+	}
+	if complete := slices.Concat(p.ISR, p.ELR); len(complete) > 0 && !e.unclean &&
+		(len(without(complete, p.Adding...)) == 0 || len(p.ISR) > 0 && len(without(p.ISR, p.Adding...)) == 0) {
+		return protocol.Errorf(kerr.InvalidReplicaAssignment,
+			"only the new replicas are in sync, so cancelling could lose records; wait for an old one to catch up")
+	}
+	p.Replicas, p.ISR = without(p.Replicas, p.Adding...), without(p.ISR, p.Adding...)
+	p.Adding, p.Removing = nil, nil
+	e.set(index, p, ordinary)
+	return nil
+}
+
+// completeReassignment drops the departing replicas once they are not needed.
+func completeReassignment(p *metadata.Partition) {
+	if !p.Reassigning() {
+		return
+	}
+	replicas, isr := target(p), without(p.ISR, p.Removing...)
+	needed := p.Adding
+	if len(p.Removing) > len(p.Adding) {
+		needed = replicas
+	}
+	if len(isr) > 0 && len(without(needed, isr...)) == 0 {
+		p.Replicas, p.ISR, p.Adding, p.Removing = replicas, isr, nil, nil
+	}
+}

@@ -1,0 +1,188 @@
+package metadata
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+// Apply returns the image after the records, and what they changed. Its cost
+// follows the topics that they touch, not the size of the cluster. An error
+// means that the records do not belong after this image.
+func (m *Image) Apply(records []Record) (*Image, *Delta, error) {
+	b, err := m.build(records)
+	if err != nil {
+		return nil, nil, err
+	}
+	return b.Image, b.delta(m), nil
+}
+
+// builder is an image that nobody else has seen yet.
+type builder struct {
+	*Image
+	// drafts are the topics that this builder has copied, and so may change.
+	drafts map[protocol.UUID]*Topic
+
+	touchedTopics  []protocol.UUID
+	touchedBrokers []int32
+	touchedGroups  []string
+	touchedACLs    []string
+}
+
+func (m *Image) build(records []Record) (*builder, error) {
+	b := &builder{drafts: map[protocol.UUID]*Topic{}, Image: &Image{
+		Offset:         m.Offset,
+		ClusterID:      m.ClusterID,
+		NextProducerID: m.NextProducerID,
+		features:       m.features.fork(),
+		brokers:        m.brokers.fork(),
+		topics:         m.topics.fork(),
+		topicsByID:     m.topicsByID.fork(),
+		namesByMetric:  m.namesByMetric.fork(),
+		brokerSettings: m.brokerSettings.fork(),
+		groupSettings:  m.groupSettings.fork(),
+		acls:           m.acls.fork(),
+		credentials:    m.credentials.fork(),
+		partitions:     m.partitions,
+	}}
+	for _, r := range records {
+		b.Offset++
+		if err := b.apply(r); err != nil {
+			return nil, fmt.Errorf("metadata record %d: %w", b.Offset, err)
+		}
+	}
+	return b, nil
+}
+
+func (b *builder) apply(r Record) error {
+	switch {
+	case r.ClusterID != nil:
+		if !b.ClusterID.IsZero() && b.ClusterID != *r.ClusterID {
+			return fmt.Errorf("it names cluster %s in the log of cluster %s", r.ClusterID, b.ClusterID)
+		}
+		b.ClusterID = *r.ClusterID
+	case r.Feature != nil && r.Feature.Level == 0:
+		b.features.Delete(r.Feature.Name)
+	case r.Feature != nil:
+		b.features.Set(r.Feature.Name, *r.Feature)
+	case r.Broker != nil:
+		b.brokers.Set(r.Broker.ID, r.Broker)
+		b.touchedBrokers = append(b.touchedBrokers, r.Broker.ID)
+	case r.RemoveBroker != nil:
+		b.brokers.Delete(*r.RemoveBroker)
+		b.touchedBrokers = append(b.touchedBrokers, *r.RemoveBroker)
+	case r.Topic != nil:
+		return b.addTopic(r.Topic)
+	case r.RemoveTopic != nil:
+		return b.removeTopic(*r.RemoveTopic)
+	case r.Partition != nil:
+		return b.setPartition(r.Partition)
+	case r.Settings != nil:
+		return b.setOverrides(r.Settings)
+	case r.NextProducerID != nil:
+		b.NextProducerID = *r.NextProducerID
+	case r.ACL != nil:
+		b.acls.Set(b.touchACL(*r.ACL), *r.ACL)
+	case r.RemoveACL != nil:
+		b.acls.Delete(b.touchACL(*r.RemoveACL))
+	case r.Credential != nil:
+		b.credentials.Set(accountKey(r.Credential.Account), r.Credential)
+	case r.RemoveCredential != nil:
+		b.credentials.Delete(accountKey(*r.RemoveCredential))
+	default:
+		return errors.New("this build does not know its kind; run a newer Millrace")
+	}
+	return nil
+}
+
+func (b *builder) touchACL(a auth.ACL) (key string) {
+	key = aclKey(a)
+	b.touchedACLs = append(b.touchedACLs, key)
+	return key
+}
+
+func metricName(topic string) string { return strings.ReplaceAll(topic, ".", "_") }
+
+func (b *builder) addTopic(r *TopicRecord) error {
+	if r.Name == "" || b.TopicByID(r.ID) != nil || b.Colliding(r.Name) != nil {
+		return fmt.Errorf("it creates topic %q with id %s, and one of them is taken or empty", r.Name, r.ID)
+	}
+	b.namesByMetric.Set(metricName(r.Name), r.Name)
+	b.putDraft(&Topic{ID: r.ID, Name: r.Name})
+	return nil
+}
+
+func (b *builder) putDraft(t *Topic) {
+	b.drafts[t.ID] = t
+	b.touchedTopics = append(b.touchedTopics, t.ID)
+	b.topics.Set(t.Name, t)
+	b.topicsByID.Set(string(t.ID[:]), t)
+}
+
+// draft returns a copy of t that may be changed.
+func (b *builder) draft(t *Topic) *Topic {
+	if b.drafts[t.ID] != t {
+		t = &Topic{t.ID, t.Name, slices.Clone(t.Partitions), t.Overrides}
+		b.putDraft(t)
+	}
+	return t
+}
+
+func (b *builder) removeTopic(id protocol.UUID) error {
+	t := b.TopicByID(id)
+	if t == nil {
+		return fmt.Errorf("it removes topic %s, which does not exist", id)
+	}
+	b.touchedTopics = append(b.touchedTopics, id)
+	b.topics.Delete(t.Name)
+	b.topicsByID.Delete(string(id[:]))
+	b.namesByMetric.Delete(metricName(t.Name))
+	b.partitions -= len(t.Partitions)
+	return nil
+}
+
+func (b *builder) setPartition(r *PartitionRecord) error {
+	t := b.TopicByID(r.TopicID)
+	if t == nil || r.Index < 0 || int(r.Index) > len(t.Partitions) {
+		return fmt.Errorf("it sets partition %d of topic %s, which has no place for it", r.Index, r.TopicID)
+	}
+	if r.State == nil || len(r.State.Replicas) == 0 {
+		return fmt.Errorf("it leaves partition %d of topic %q without replicas", r.Index, t.Name)
+	}
+	if t = b.draft(t); int(r.Index) < len(t.Partitions) {
+		t.Partitions[r.Index] = r.State
+	} else {
+		t.Partitions = append(t.Partitions, r.State)
+		b.partitions++
+	}
+	return nil
+}
+
+func (b *builder) setOverrides(r *SettingsRecord) error {
+	store := &b.brokerSettings
+	switch r.Resource.Type {
+	case TopicResource:
+		t := b.Topic(r.Resource.Name)
+		if t == nil {
+			return fmt.Errorf("it configures topic %q, which does not exist", r.Resource.Name)
+		}
+		b.draft(t).Overrides = r.Overrides
+		return nil
+	case GroupResource:
+		store = &b.groupSettings
+		b.touchedGroups = append(b.touchedGroups, r.Resource.Name)
+	case BrokerResource:
+	default:
+		return fmt.Errorf("it configures a resource of type %d, which this build does not know; run a newer Millrace", r.Resource.Type)
+	}
+	if len(r.Overrides) == 0 {
+		store.Delete(r.Resource.Name)
+	} else {
+		store.Set(r.Resource.Name, r.Overrides)
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package peer
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+const (
+	firstRetryDelay = 2 * time.Millisecond
+	maxRetryDelay   = 250 * time.Millisecond
+	// maxImageWait keeps a node that has fallen behind from holding back the news
+	// of a write that succeeded.
+	maxImageWait = 5 * time.Second
+)
+
+// Controller is the quorum's leader, as far as this node knows.
+type Controller struct {
+	ID      int32 // -1 if there is none.
+	Address string
+	// Tenure ends when the node learns otherwise.
+	Tenure context.Context
+}
+
+var errNoController = protocol.Errorf(kerr.NotController, "the quorum has no leader; start a majority of the nodes in controller.quorum.voters")
+
+// Controller calls the active controller, following it through failovers for up
+// to a minute, so a request may run twice. It returns once this node's image
+// holds whatever the request wrote.
+func (r *Router) Controller(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	resp, offset, err := r.callController(ctx, r.controllers, req)
+	if err == nil && r.cfg.Cluster.Image().Offset < offset {
+		ctx, cancel := context.WithTimeout(ctx, maxImageWait)
+		defer cancel()
+		_, _ = r.cfg.Cluster.Await(ctx, func(m *metadata.Image) bool { return m.Offset >= offset })
+	}
+	return resp, err
+}
+
+// Channel reaches the controller on a connection of its own, and does not wait
+// for the image. It is for a broker's registration and heartbeats.
+type Channel struct {
+	router *Router
+	pool   *pool
+}
+
+// Channel returns a channel, which the caller must close.
+func (r *Router) Channel() *Channel { return &Channel{r, newPool(r.cfg.Controllers)} }
+
+// Call calls the active controller.
+func (c *Channel) Call(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
+	resp, _, err := c.router.callController(ctx, c.pool, req)
+	return resp, err
+}
+
+// Close hangs up.
+func (c *Channel) Close() error {
+	c.pool.close()
+	return nil
+}
+
+func (r *Router) callController(ctx context.Context, via *pool, req kmsg.Request) (kmsg.Response, protocol.Offset, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	req = r.versioned(req)
+	for delay := firstRetryDelay; ; delay = min(2*delay, maxRetryDelay) {
+		controller := r.cfg.Cluster.Controller()
+		resp, offset, err := r.tryController(ctx, via, controller, req)
+		if err == nil && isNotController(resp) {
+			err = kerr.NotController
+		}
+		if !errors.Is(err, kerr.NotController) && !errors.Is(err, kerr.NetworkException) && !errors.Is(err, kerr.RequestTimedOut) {
+			return resp, offset, err
+		}
+		select {
+		case <-time.After(delay):
+		case <-controller.Tenure.Done():
+			delay = firstRetryDelay
+		case <-ctx.Done():
+		}
+		if ctx.Err() != nil {
+			return nil, 0, protocol.Errorf(kerr.RequestTimedOut, "no controller answered %s in time: %s", kmsg.NameForKey(req.Key()), err)
+		}
+	}
+}
+
+func (r *Router) tryController(ctx context.Context, via *pool, controller Controller, req kmsg.Request) (kmsg.Response, protocol.Offset, error) {
+	switch controller.ID {
+	case -1:
+		return nil, 0, errNoController
+	case r.cfg.NodeID:
+		resp, err := r.serve(ctx, callerOf(ctx), req)
+		return resp, r.cfg.Cluster.Committed(), err
+	default:
+		// A controller that has hung never answers, but its successor will.
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(controller.Tenure, cancel)()
+		return r.send(ctx, via, controller.Address, req)
+	}
+}
+
+// isNotController looks for the code where Kafka's responses put it: at the top,
+// or on each topic or resource.
+func isNotController(resp kmsg.Response) bool {
+	refused := func(v reflect.Value) bool {
+		code := v.FieldByName("ErrorCode")
+		return code.CanInt() && code.Int() == int64(kerr.NotController.Code)
+	}
+	top := reflect.ValueOf(resp).Elem()
+	for _, field := range top.Fields() {
+		if field.Kind() != reflect.Slice || field.Type().Elem().Kind() != reflect.Struct {
+			continue
+		}
+		for i := range field.Len() {
+			if refused(field.Index(i)) {
+				return true
+			}
+		}
+	}
+	return refused(top)
+}

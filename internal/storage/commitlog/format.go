@@ -1,0 +1,112 @@
+package commitlog
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"math"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+// The files in a log's directory. A suffix follows an offset of 20 digits.
+const (
+	checkpointName = "checkpoint"
+	markName       = "synced"
+
+	segmentSuffix  = ".log"
+	indexSuffix    = ".index"
+	snapshotSuffix = ".producers"
+	cleanedSuffix  = ".cleaned"
+
+	offsetDigits = 20
+)
+
+func fileName(offset protocol.Offset, suffix string) string {
+	return fmt.Sprintf("%0*d%s", offsetDigits, offset, suffix)
+}
+
+func parseFileName(name string) (offset protocol.Offset, suffix string, ok bool) {
+	if strings.IndexByte(name, '.') != offsetDigits {
+		return 0, "", false
+	}
+	n, err := strconv.ParseUint(name[:offsetDigits], 10, 63)
+	if err != nil {
+		return 0, "", false
+	}
+	return protocol.Offset(n), name[offsetDigits:], true
+}
+
+// Every file but a segment is its kind, the format's version, a payload, and a
+// CRC-32C of all three.
+const (
+	kindCheckpoint = "MRCK"
+	kindMark       = "MRSY"
+	kindIndex      = "MRIX"
+	kindSnapshot   = "MRPS"
+
+	formatVersion = 1
+	envelopeSize  = 12
+)
+
+var be = binary.BigEndian
+
+var (
+	errChecksum    = errors.New("its checksum does not match")
+	errNewerFormat = errors.New("it has a newer format than this build reads; run a newer Millrace")
+)
+
+func checksum(data []byte) uint32 { return crc32.Checksum(data, crc32.MakeTable(crc32.Castagnoli)) }
+
+func beginFile(kind string, payloadSize int) []byte {
+	return be.AppendUint32(append(make([]byte, 0, envelopeSize+payloadSize), kind...), formatVersion)
+}
+
+func endFile(data []byte) []byte { return be.AppendUint32(data, checksum(data)) }
+
+func storedChecksum(data []byte) uint32 { return be.Uint32(data[len(data)-4:]) }
+
+func payloadOf(kind string, data []byte) ([]byte, error) {
+	if len(data) < envelopeSize || string(data[:4]) != kind || storedChecksum(data) != checksum(data[:len(data)-4]) {
+		return nil, errChecksum
+	}
+	if be.Uint32(data[4:]) > formatVersion {
+		return nil, errNewerFormat
+	}
+	return data[8 : len(data)-4], nil
+}
+
+// A document is a payload in CBOR.
+type document interface{ checkpoint | producers }
+
+func encode[D document](kind string, value *D) []byte {
+	payload, err := cbor.Marshal(value)
+	if err != nil {
+		panic(err) // The types hold only numbers and strings.
+	}
+	return endFile(append(beginFile(kind, len(payload)), payload...))
+}
+
+// The decoder checks every count against the bytes present, so the library's
+// own limits would only refuse a big log.
+var decoder = sync.OnceValue(func() cbor.DecMode {
+	mode, err := cbor.DecOptions{MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode()
+	if err != nil {
+		panic(err)
+	}
+	return mode
+})
+
+func decode[D document](kind string, data []byte) (value D, err error) {
+	payload, err := payloadOf(kind, data)
+	if err == nil {
+		err = decoder().Unmarshal(payload, &value)
+	}
+	return value, err
+}

@@ -1,0 +1,146 @@
+package commitlog
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"sync"
+
+	"github.com/millrace-io/millrace/internal/storage/vfs"
+	"github.com/millrace-io/millrace/internal/wire/batch"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+const (
+	// A scanner's reads start small, for a look-up, and double up to a size that
+	// still fits the processor's cache, for a long scan.
+	minReadAhead = 4<<10 + batch.HeaderSize
+	maxReadAhead = 256 << 10
+	// maxPooledBuffer keeps one huge batch from pinning its memory in the pool.
+	maxPooledBuffer = 4 << 20
+
+	// unknownEnd is the End of a segment that recovery has yet to measure.
+	unknownEnd = math.MaxInt64
+)
+
+// A scanner reads a segment's batches in order, trusting none of its bytes.
+// What it returns is valid until its next call.
+type scanner struct {
+	file vfs.File
+	path string
+	at   boundary // Before the next batch.
+	end  boundary
+
+	buffer    []byte
+	bufferAt  int64
+	readAhead int
+}
+
+var scanners = sync.Pool{New: func() any { return new(scanner) }}
+
+func newScanner(file vfs.File, path string, info *segmentInfo, at boundary) *scanner {
+	s := scanners.Get().(*scanner)
+	*s = scanner{file: file, path: path, at: at, end: boundary{info.End, info.Size}, buffer: s.buffer[:0], readAhead: minReadAhead}
+	return s
+}
+
+func (s *scanner) release() {
+	if s.file = nil; cap(s.buffer) <= maxPooledBuffer {
+		scanners.Put(s)
+	}
+}
+
+func (s *scanner) more() bool { return s.at.position < s.end.position }
+
+// next returns the next batch, checksum verified.
+func (s *scanner) next() (batch.Batch, error) {
+	h, err := s.peekHeader()
+	if err != nil {
+		return nil, err
+	}
+	data, err := s.read(s.at.position, h.Size())
+	if err != nil {
+		return nil, err
+	}
+	if err := batch.Batch(data).Check(); err != nil {
+		return nil, s.damage("%v", err)
+	}
+	s.pass(data)
+	return data, nil
+}
+
+// nextHeader returns only the next batch's header, unverified.
+func (s *scanner) nextHeader() (batch.Batch, error) {
+	h, err := s.peekHeader()
+	if err == nil {
+		s.skip(h)
+	}
+	return h, err
+}
+
+// skip passes a batch without reading it, or more of the next than is useful.
+func (s *scanner) skip(h batch.Batch) {
+	if s.pass(h); h.Size() > minReadAhead {
+		s.readAhead = 2 * batch.HeaderSize
+	}
+}
+
+func (s *scanner) pass(h batch.Batch) {
+	s.at = boundary{h.NextOffset(), s.at.position + int64(h.Size())}
+}
+
+func (s *scanner) peekHeader() (batch.Batch, error) {
+	data, err := s.read(s.at.position, batch.HeaderSize)
+	if err != nil {
+		return nil, err
+	}
+	h, err := batch.Header(data)
+	if err != nil {
+		return nil, s.damage("%v", err)
+	}
+	base, after := h.BaseOffset(), boundary{h.NextOffset(), s.at.position + int64(h.Size())}
+	switch {
+	case after.position > s.end.position:
+		return nil, s.damage("a batch of %d bytes runs past the segment's end", h.Size())
+	case base < s.at.offset || after.offset <= base || after.offset > s.end.offset:
+		return nil, s.damage("a batch claims offsets %d to %d", base, h.LastOffset())
+	case base == s.at.offset || after.position == s.end.position || s.end.offset == unknownEnd:
+		return h, nil
+	}
+	// The checksum does not cover the base offset. A gap that compaction left is
+	// told from a damaged offset by whether the following batch agrees.
+	if data, err = s.read(s.at.position, h.Size()+8); err != nil {
+		return nil, err
+	}
+	if protocol.Offset(be.Uint64(data[len(data)-8:])) < after.offset {
+		return nil, s.damage("a batch claims offsets %d to %d, which overlap the next", base, after.offset-1)
+	}
+	return data[:batch.HeaderSize], nil
+}
+
+func (s *scanner) read(position int64, size int) ([]byte, error) {
+	if from := position - s.bufferAt; from >= 0 && from+int64(size) <= int64(len(s.buffer)) {
+		return s.buffer[from:][:size], nil
+	}
+	// The extra header spares a second read between large batches.
+	want := int(min(int64(max(size+batch.HeaderSize, s.readAhead)), s.end.position-position))
+	s.readAhead = min(2*max(s.readAhead, size), maxReadAhead)
+	if want > cap(s.buffer) {
+		s.buffer = make([]byte, want+want/4)
+	}
+	n, err := s.file.ReadAt(s.buffer[:want], position)
+	s.buffer, s.bufferAt = s.buffer[:n], position
+	switch {
+	case n >= size:
+		return s.buffer[:size], nil
+	case err != nil && !errors.Is(err, io.EOF):
+		return nil, err
+	default:
+		return nil, s.damage("the file ends inside a batch")
+	}
+}
+
+func (s *scanner) damage(format string, args ...any) error {
+	return &DamageError{File: s.path, Position: s.at.position, Offset: s.at.offset, Reason: fmt.Sprintf(format, args...)}
+}

@@ -1,0 +1,156 @@
+package batch
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+const (
+	// maxStoredBytes limits the records of a stored batch, which has already met
+	// its topic's lower limit.
+	maxStoredBytes = math.MaxInt32 - 1
+	// maxZstdWindow is the most history that zstd's highest level asks for.
+	maxZstdWindow = 128 << 20
+	// windowSize is how much of a compressed batch validation holds at once.
+	windowSize = 128 << 10
+	// maxPooledBytes keeps one huge batch from pinning its memory in the pool.
+	maxPooledBytes = 8 << 20
+)
+
+// An inflater streams one batch's decompressed records. It makes each decoder
+// when it first meets the codec.
+type inflater struct {
+	codec  Codec
+	reader io.Reader
+	total  int
+	limit  int
+	buffer []byte
+
+	source bytes.Reader
+	gzip   *gzip.Reader
+	snappy snappyReader
+	lz4    *lz4.Reader
+	zstd   *zstd.Decoder
+}
+
+var inflaters = sync.Pool{New: func() any { return &inflater{buffer: make([]byte, windowSize)} }}
+
+func inflate(codec Codec, packed []byte, limit int) (*inflater, error) {
+	z := inflaters.Get().(*inflater)
+	z.codec, z.total, z.limit = codec, 0, limit
+	z.source.Reset(packed)
+	if err := z.start(packed); err != nil {
+		return nil, z.broken(err)
+	}
+	return z, nil
+}
+
+func (z *inflater) start(packed []byte) (err error) {
+	switch z.codec {
+	case Gzip:
+		if z.gzip == nil {
+			z.gzip = new(gzip.Reader)
+		}
+		z.reader = z.gzip
+		return z.gzip.Reset(&z.source)
+	case Snappy:
+		z.reader = &z.snappy
+		z.snappy.reset(packed, z.limit)
+		return nil
+	case LZ4:
+		// The library reads more kinds of frame than a Java consumer can.
+		const frameMagic, independentBlocks = "\x04\x22\x4d\x18", 0x20
+		if len(packed) <= len(frameMagic) || string(packed[:len(frameMagic)]) != frameMagic ||
+			packed[len(frameMagic)]&independentBlocks == 0 {
+			return errors.New("it is not a frame of independent blocks")
+		}
+		if z.lz4 == nil {
+			z.lz4 = lz4.NewReader(nil)
+		}
+		z.reader = z.lz4
+		z.lz4.Reset(&z.source)
+		return nil
+	case Zstd:
+		if z.zstd == nil {
+			// With a concurrency of one the decoder starts no goroutine.
+			z.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+			must(err)
+		}
+		z.reader = z.zstd
+		return z.zstd.Reset(&z.source)
+	default:
+		return errors.New("no such codec exists")
+	}
+}
+
+func (z *inflater) broken(err error) error {
+	return invalid("the records cannot be decompressed as %v: %v; check the producer's compression library", z.codec, err)
+}
+
+// fill reads until p is full or the records end, which is not an error.
+func (z *inflater) fill(p []byte) (n int, err error) {
+	for n < len(p) && z.reader != nil {
+		more, err := z.reader.Read(p[n:])
+		n += more
+		if err == io.EOF {
+			z.reader = nil
+		} else if errors.Is(err, errBlockTooLarge) {
+			return 0, z.tooLarge()
+		} else if err != nil {
+			return 0, z.broken(err)
+		}
+	}
+	if n > z.limit-z.total {
+		return 0, z.tooLarge()
+	}
+	z.total += n
+	return n, nil
+}
+
+func (z *inflater) tooLarge() error {
+	return protocol.Errorf(kerr.MessageTooLarge,
+		"the batch decompresses to more than %d bytes; send smaller batches", z.limit)
+}
+
+func (z *inflater) readAll() ([]byte, error) {
+	for size := 0; ; {
+		n, err := z.fill(z.buffer[size:])
+		if size += n; err != nil || size < len(z.buffer) {
+			return z.buffer[:size], err
+		}
+		grow := min(size, z.limit+1-size)
+		z.buffer = slices.Grow(z.buffer, grow)[:size+grow]
+	}
+}
+
+func (z *inflater) release() {
+	if z.total > maxPooledBytes || cap(z.snappy.block) > maxPooledBytes {
+		return
+	}
+	if z.codec == Zstd && onFakeTime() {
+		return
+	}
+	z.source.Reset(nil)
+	z.snappy.reset(nil, 0)
+	inflaters.Put(z)
+}
+
+// onFakeTime reports whether this is a testing/synctest bubble, whose clock has no
+// monotonic reading. A zstd decoder holds a channel, and using one outside the
+// bubble that made it is fatal, so such a decoder must not be pooled.
+func onFakeTime() bool {
+	now := time.Now()
+	return now == now.Round(0) //nolint:staticcheck // Unlike Equal, == compares the monotonic reading.
+}
