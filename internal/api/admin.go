@@ -22,7 +22,7 @@ type Admin struct {
 	Static     *config.Values
 	Image      func() *metadata.Image
 	Controller *controller.Controller
-	Router     controller.Router
+	Router     *peer.Router
 	Topics     *controller.Creator
 	Logger     *slog.Logger
 
@@ -40,18 +40,18 @@ func (a *Admin) routes() []route {
 		handle(1, 3, a.describeACLs),
 		handle(0, 0, a.describeCredentials),
 
-		handle(2, 7, forwarded(a, a.createTopics, refuseCreateTopics)),
-		handle(1, 6, forwarded(a, a.deleteTopics, refuseDeleteTopics)),
-		handle(0, 3, forwarded(a, a.createPartitions, refuseCreatePartitions)),
-		handle(0, 2, forwarded(a, a.alterConfigs, refuseAlterConfigs)),
-		handle(0, 1, forwarded(a, a.incrementalAlterConfigs, refuseIncrementalAlterConfigs)),
-		handle(0, 2, forwarded(a, a.electLeaders, refuseElectLeaders)),
-		handle(0, 1, forwarded(a, a.alterReassignments, refuseAlterReassignments)),
-		handle(0, 0, forwarded(a, a.listReassignments, refuseListReassignments)),
-		handle(0, 0, forwarded(a, a.unregisterBroker, refuseUnregisterBroker)),
-		handle(1, 3, forwarded(a, a.createACLs, refuseCreateACLs)),
-		handle(1, 3, forwarded(a, a.deleteACLs, refuseDeleteACLs)),
-		handle(0, 0, forwarded(a, a.alterCredentials, refuseAlterCredentials)),
+		handle(2, 7, forwarded(a.Router, a.createTopics, refuseCreateTopics)),
+		handle(1, 6, forwarded(a.Router, a.deleteTopics, refuseDeleteTopics)),
+		handle(0, 3, forwarded(a.Router, a.createPartitions, refuseCreatePartitions)),
+		handle(0, 2, forwarded(a.Router, a.alterConfigs, refuseAlterConfigs)),
+		handle(0, 1, forwarded(a.Router, a.incrementalAlterConfigs, refuseIncrementalAlterConfigs)),
+		handle(0, 2, forwarded(a.Router, a.electLeaders, refuseElectLeaders)),
+		handle(0, 1, forwarded(a.Router, a.alterReassignments, refuseAlterReassignments)),
+		handle(0, 0, forwarded(a.Router, a.listReassignments, refuseListReassignments)),
+		handle(0, 0, forwarded(a.Router, a.unregisterBroker, refuseUnregisterBroker)),
+		handle(1, 3, forwarded(a.Router, a.createACLs, refuseCreateACLs)),
+		handle(1, 3, forwarded(a.Router, a.deleteACLs, refuseDeleteACLs)),
+		handle(0, 0, forwarded(a.Router, a.alterCredentials, refuseAlterCredentials)),
 		handle(0, 2, a.updateFeatures),
 
 		handle(3, 4, a.brokerRegistration).on(ControllerListener),
@@ -64,29 +64,44 @@ func (a *Admin) routes() []route {
 // forwarded makes a handler that runs serve on the active controller, as the
 // same caller. Refuse shapes an error of the whole request.
 func forwarded[Req kmsg.Request, Resp kmsg.Response](
-	a *Admin, serve func(*Call, Req) (Resp, error), refuse func(Req, error) Resp,
+	peers *peer.Router, serve func(*Call, Req) (Resp, error), refuse func(Req, error) Resp,
 ) func(*Call, Req) Resp {
 	return func(c *Call, req Req) Resp {
-		if peer.Forwarded(c.Context()) {
-			resp, err := serve(c, req)
+		here := func(ctx context.Context) (kmsg.Response, error) {
+			bounded := *c
+			bounded.ctx = ctx
+			resp, err := serve(&bounded, req)
 			if err != nil {
-				return refuse(req, err)
+				resp = refuse(req, err)
 			}
-			return resp
+			return resp, nil
 		}
-		ctx := peer.WithCaller(c.Context(), c.Caller)
-		// Some clients send no timeout, and still expect the outcome.
-		if timed, ok := kmsg.Request(req).(kmsg.TimeoutRequest); ok && timed.Timeout() > 0 {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, protocol.Millis(timed.Timeout()))
-			defer cancel()
-		}
-		resp, err := a.Router.Controller(ctx, req)
+		resp, err := atController(c, peers, req, here)
 		if err != nil {
 			return refuse(req, err)
 		}
 		return resp.(Resp)
 	}
+}
+
+func atController(c *Call, peers *peer.Router, req kmsg.Request, here peer.Handler) (kmsg.Response, error) {
+	if peer.Forwarded(c.Context()) {
+		return here(c.Context())
+	}
+	ctx := peer.WithCaller(c.Context(), c.Caller)
+	// Some clients send no timeout, and still expect the outcome.
+	if timed, ok := req.(kmsg.TimeoutRequest); ok && timed.Timeout() > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, protocol.Millis(timed.Timeout()))
+		defer cancel()
+	}
+	// Version 0 of some answers has no room for NOT_CONTROLLER.
+	if req.GetVersion() == 0 {
+		newest, _ := c.server.Newest(req.Key())
+		req.SetVersion(newest)
+		defer req.SetVersion(0)
+	}
+	return peers.Forward(ctx, req, here)
 }
 
 // decideScreened passes decide the items that screen has no error for, and

@@ -9,7 +9,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/cluster/quorum"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -17,25 +16,13 @@ import (
 // quorumTopic is the name that Kafka's tools ask for.
 const quorumTopic = "__cluster_metadata"
 
-func (a *Quorum) describeQuorum(c *Call, req *kmsg.DescribeQuorumRequest) *kmsg.DescribeQuorumResponse {
-	resp, err := a.describeAtLeader(c, req)
-	if err != nil {
-		resp = kmsg.NewPtrDescribeQuorumResponse()
-		resp.ErrorCode, resp.ErrorMessage = protocol.Code(err), protocol.Message(err)
-	}
-	return resp
+func refuseDescribeQuorum(_ *kmsg.DescribeQuorumRequest, err error) *kmsg.DescribeQuorumResponse {
+	return &kmsg.DescribeQuorumResponse{ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)}
 }
 
-func (a *Quorum) describeAtLeader(c *Call, req *kmsg.DescribeQuorumRequest) (*kmsg.DescribeQuorumResponse, error) {
+func (a *Quorum) describeQuorum(c *Call, req *kmsg.DescribeQuorumRequest) (*kmsg.DescribeQuorumResponse, error) {
 	if err := c.Require(auth.Describe, auth.Cluster); err != nil {
 		return nil, err
-	}
-	if !peer.Forwarded(c.Context()) {
-		resp, err := a.Peers.Controller(peer.WithCaller(c.Context(), c.Caller), req)
-		if err != nil {
-			return nil, err
-		}
-		return resp.(*kmsg.DescribeQuorumResponse), nil
 	}
 	d, err := a.Quorum.Describe(c.Context())
 	if err != nil {

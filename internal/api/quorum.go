@@ -19,7 +19,7 @@ func (a *Quorum) routes() []route {
 	return []route{
 		handle(0, 0, a.envelope).betweenNodes(),
 		handle(0, 0, a.exchange).on(ControllerListener),
-		handle(0, 2, a.describeQuorum).on(ClientListener | ControllerListener),
+		handle(0, 2, forwarded(a.Peers, a.describeQuorum, refuseDescribeQuorum)).on(ClientListener | ControllerListener),
 	}
 }
 

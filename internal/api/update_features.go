@@ -18,7 +18,7 @@ func (a *Admin) updateFeatures(c *Call, req *kmsg.UpdateFeaturesRequest) *kmsg.U
 			req.FeatureUpdates[i].UpgradeType = safeDowngrade
 		}
 	}
-	resp := forwarded(a, a.finalizeFeatures, refuseUpdateFeatures)(c, req)
+	resp := forwarded(a.Router, a.finalizeFeatures, refuseUpdateFeatures)(c, req)
 	resp.Results = nil
 	if resp.ErrorCode == 0 {
 		for _, u := range req.FeatureUpdates {

@@ -3,7 +3,7 @@ package peer
 import (
 	"context"
 	"errors"
-	"reflect"
+	"fmt"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -31,17 +31,31 @@ type Controller struct {
 
 var errNoController = protocol.Errorf(kerr.NotController, "the quorum has no leader; start a majority of the nodes in controller.quorum.voters")
 
+// Handler serves a request on this node while it is the controller.
+type Handler func(context.Context) (kmsg.Response, error)
+
 // Controller calls the active controller, following it through failovers for up
 // to a minute, so a request may run twice. It returns once this node's image
 // holds whatever the request wrote.
 func (r *Router) Controller(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	resp, offset, err := r.callController(ctx, r.controllers, req)
+	req = r.versioned(req)
+	return r.Forward(ctx, req, r.byTable(req))
+}
+
+// Forward is Controller for a request that has reached its handler already. It
+// goes to another node in the version that it has, or else to here.
+func (r *Router) Forward(ctx context.Context, req kmsg.Request, here Handler) (kmsg.Response, error) {
+	resp, offset, err := r.callController(ctx, r.controllers, req, here)
 	if err == nil && r.cfg.Cluster.Image().Offset < offset {
 		ctx, cancel := context.WithTimeout(ctx, maxImageWait)
 		defer cancel()
 		_, _ = r.cfg.Cluster.Await(ctx, func(m *metadata.Image) bool { return m.Offset >= offset })
 	}
 	return resp, err
+}
+
+func (r *Router) byTable(req kmsg.Request) Handler {
+	return func(ctx context.Context) (kmsg.Response, error) { return r.serve(ctx, callerOf(ctx), req) }
 }
 
 // Channel reaches the controller on a connection of its own, and does not wait
@@ -56,7 +70,8 @@ func (r *Router) Channel() *Channel { return &Channel{r, newPool(r.cfg.Controlle
 
 // Call calls the active controller.
 func (c *Channel) Call(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
-	resp, _, err := c.router.callController(ctx, c.pool, req)
+	req = c.router.versioned(req)
+	resp, _, err := c.router.callController(ctx, c.pool, req, c.router.byTable(req))
 	return resp, err
 }
 
@@ -66,13 +81,12 @@ func (c *Channel) Close() error {
 	return nil
 }
 
-func (r *Router) callController(ctx context.Context, via *pool, req kmsg.Request) (kmsg.Response, protocol.Offset, error) {
+func (r *Router) callController(ctx context.Context, via *pool, req kmsg.Request, here Handler) (kmsg.Response, protocol.Offset, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	req = r.versioned(req)
 	for delay := firstRetryDelay; ; delay = min(2*delay, maxRetryDelay) {
 		controller := r.cfg.Cluster.Controller()
-		resp, offset, err := r.tryController(ctx, via, controller, req)
+		resp, offset, err := r.tryController(ctx, via, controller, req, here)
 		if err == nil && isNotController(resp) {
 			err = kerr.NotController
 		}
@@ -91,12 +105,12 @@ func (r *Router) callController(ctx context.Context, via *pool, req kmsg.Request
 	}
 }
 
-func (r *Router) tryController(ctx context.Context, via *pool, controller Controller, req kmsg.Request) (kmsg.Response, protocol.Offset, error) {
+func (r *Router) tryController(ctx context.Context, via *pool, controller Controller, req kmsg.Request, here Handler) (kmsg.Response, protocol.Offset, error) {
 	switch controller.ID {
 	case -1:
 		return nil, 0, errNoController
 	case r.cfg.NodeID:
-		resp, err := r.serve(ctx, callerOf(ctx), req)
+		resp, err := here(ctx)
 		return resp, r.cfg.Cluster.Committed(), err
 	default:
 		// A controller that has hung never answers, but its successor will.
@@ -108,22 +122,47 @@ func (r *Router) tryController(ctx context.Context, via *pool, controller Contro
 }
 
 // isNotController looks for the code where Kafka's responses put it: at the top,
-// or on each topic or resource.
+// or on every topic or resource alike.
 func isNotController(resp kmsg.Response) bool {
-	refused := func(v reflect.Value) bool {
-		code := v.FieldByName("ErrorCode")
-		return code.CanInt() && code.Int() == int64(kerr.NotController.Code)
+	code := kerr.NotController.Code
+	switch r := resp.(type) {
+	case *kmsg.CreateTopicsResponse:
+		return len(r.Topics) > 0 && r.Topics[0].ErrorCode == code
+	case *kmsg.DeleteTopicsResponse:
+		return len(r.Topics) > 0 && r.Topics[0].ErrorCode == code
+	case *kmsg.CreatePartitionsResponse:
+		return len(r.Topics) > 0 && r.Topics[0].ErrorCode == code
+	case *kmsg.AlterConfigsResponse:
+		return len(r.Resources) > 0 && r.Resources[0].ErrorCode == code
+	case *kmsg.IncrementalAlterConfigsResponse:
+		return len(r.Resources) > 0 && r.Resources[0].ErrorCode == code
+	case *kmsg.CreateACLsResponse:
+		return len(r.Results) > 0 && r.Results[0].ErrorCode == code
+	case *kmsg.DeleteACLsResponse:
+		return len(r.Results) > 0 && r.Results[0].ErrorCode == code
+	case *kmsg.AlterUserSCRAMCredentialsResponse:
+		return len(r.Results) > 0 && r.Results[0].ErrorCode == code
+	case *kmsg.ElectLeadersResponse:
+		return r.ErrorCode == code
+	case *kmsg.AlterPartitionAssignmentsResponse:
+		return r.ErrorCode == code
+	case *kmsg.ListPartitionReassignmentsResponse:
+		return r.ErrorCode == code
+	case *kmsg.UnregisterBrokerResponse:
+		return r.ErrorCode == code
+	case *kmsg.UpdateFeaturesResponse:
+		return r.ErrorCode == code
+	case *kmsg.DescribeQuorumResponse:
+		return r.ErrorCode == code
+	case *kmsg.BrokerRegistrationResponse:
+		return r.ErrorCode == code
+	case *kmsg.BrokerHeartbeatResponse:
+		return r.ErrorCode == code
+	case *kmsg.AlterPartitionResponse:
+		return r.ErrorCode == code
+	case *kmsg.AllocateProducerIDsResponse:
+		return r.ErrorCode == code
+	default:
+		panic(fmt.Sprintf("%T is a controller's answer, so it needs a case in isNotController", resp))
 	}
-	top := reflect.ValueOf(resp).Elem()
-	for _, field := range top.Fields() {
-		if field.Kind() != reflect.Slice || field.Type().Elem().Kind() != reflect.Struct {
-			continue
-		}
-		for i := range field.Len() {
-			if refused(field.Index(i)) {
-				return true
-			}
-		}
-	}
-	return refused(top)
 }
