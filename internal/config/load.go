@@ -1,21 +1,11 @@
 package config
 
 import (
-	"bytes"
-	"encoding/binary"
 	"fmt"
-	"io"
 	"maps"
-	"os"
 	"slices"
 	"strings"
-	"unicode/utf16"
-	"unicode/utf8"
-
-	"github.com/magiconair/properties"
 )
-
-const maxFileBytes = 1 << 20
 
 // Sources are the places that static settings come from, the weakest first.
 type Sources struct {
@@ -80,68 +70,6 @@ func moveListener(settings map[string]string, address string, flags map[string]s
 		settings[advertisedListeners.Name()] = strings.Join(slices.DeleteFunc(advertisedListeners.Get(v), named(name)), ",")
 	}
 	return nil
-}
-
-// ReadProperties reads a file in the syntax of Java's properties.
-func ReadProperties(path string) (map[string]string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the settings file (%w); check its path and permissions", err)
-	}
-	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
-	if err != nil {
-		return nil, fmt.Errorf("cannot read the settings file (%w); check its path and permissions", err)
-	}
-	if len(text) > maxFileBytes {
-		return nil, fmt.Errorf("%q is over %d bytes, too large for a settings file; check the path", path, maxFileBytes)
-	}
-	settings, err := parseProperties(text)
-	if err != nil {
-		return nil, fmt.Errorf("%q is not in properties syntax (%w); write one key=value to a line", path, err)
-	}
-	return settings, nil
-}
-
-func parseProperties(raw []byte) (map[string]string, error) {
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(decodeText(raw))
-	// Java has no ${...} expansion, and lets the last line end in a backslash.
-	loader := properties.Loader{Encoding: properties.UTF8, DisableExpansion: true}
-	parsed, err := loader.LoadBytes([]byte(text + "\n\n"))
-	if err != nil {
-		return nil, err
-	}
-	settings := map[string]string{}
-	for key, value := range parsed.Map() {
-		// Text pasted from a web page brings no-break spaces, which TrimSpace knows.
-		settings[strings.TrimSpace(key)] = strings.TrimSpace(value)
-	}
-	return settings, nil
-}
-
-// decodeText reads UTF-8, the UTF-16 that Windows tools write, or else Latin-1,
-// which is Java's own choice.
-func decodeText(raw []byte) string {
-	var order binary.ByteOrder
-	switch {
-	case bytes.HasPrefix(raw, []byte{0xff, 0xfe}):
-		order = binary.LittleEndian
-	case bytes.HasPrefix(raw, []byte{0xfe, 0xff}):
-		order = binary.BigEndian
-	case utf8.Valid(raw):
-		return strings.TrimPrefix(string(raw), "\ufeff")
-	}
-	var units []uint16
-	if order == nil {
-		for _, b := range raw {
-			units = append(units, uint16(b))
-		}
-	} else {
-		for raw = raw[2:]; len(raw) >= 2; raw = raw[2:] {
-			units = append(units, order.Uint16(raw))
-		}
-	}
-	return string(utf16.Decode(units))
 }
 
 // fromEnvironment reads variables as Kafka's container image does.

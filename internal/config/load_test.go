@@ -35,24 +35,29 @@ func TestEverySpellingGivesTheSameSettings(t *testing.T) {
 		file string
 		Sources
 	}{
-		"plain":            {file: plain},
-		"CRLF":             {file: strings.ReplaceAll(plain, "\n", "\r\n")},
-		"CR":               {file: strings.ReplaceAll(plain, "\n", "\r")},
-		"byte-order mark":  {file: "\ufeff" + plain},
-		"UTF-16 LE":        {file: inUTF16(plain, binary.LittleEndian)},
-		"UTF-16 BE":        {file: inUTF16(plain, binary.BigEndian)},
-		"Latin-1":          {file: strings.ReplaceAll(plain, "é", "\xe9")},
-		"escapes":          {file: strings.NewReplacer("é", `\u00e9`, ":", `\:`).Replace(plain)},
-		"colons":           {file: strings.ReplaceAll(plain, "=", ": ")},
-		"spaces alone":     {file: strings.ReplaceAll(plain, "=", " ")},
-		"padded":           {file: strings.NewReplacer("=", " \t= ", "\n", " \t\n  ", ",", " , ").Replace(plain)},
-		"continuation":     {file: strings.ReplaceAll(plain, ",", ",\\\n    ")},
-		"continuation CR":  {file: strings.NewReplacer(",", ",\\\r\n\t", "\n", "\r\n").Replace(plain)},
-		"dangling slash":   {file: strings.TrimSpace(plain) + `\`},
-		"comments":         {file: "# node.id=1 \\\n! node.id=2\n\n" + plain},
-		"last one wins":    {file: "node.id=1\n" + plain},
-		"lower-case names": {file: strings.ReplaceAll(plain, "PLAINTEXT", "plaintext")},
-		"older names":      {file: strings.NewReplacer("node.id", "broker.id", "log.dirs", "log.dir", "hours=2", "minutes=120").Replace(plain)},
+		"plain":                        {file: plain},
+		"CRLF":                         {file: strings.ReplaceAll(plain, "\n", "\r\n")},
+		"CR":                           {file: strings.ReplaceAll(plain, "\n", "\r")},
+		"byte-order mark":              {file: "\ufeff" + plain},
+		"UTF-16 LE":                    {file: inUTF16(plain, binary.LittleEndian)},
+		"UTF-16 BE":                    {file: inUTF16(plain, binary.BigEndian)},
+		"Latin-1 comment":              {file: "# caf\xe9\n" + plain},
+		"upper-case keys":              {file: strings.NewReplacer("node.id", "NODE.ID", "log.dirs", "Log.Dirs").Replace(plain)},
+		"continued key":                {file: strings.ReplaceAll(plain, "log.dirs", "log.di\\\n  rs")},
+		"continued into an empty line": {file: strings.ReplaceAll(plain, "\n", "\\\n \n")},
+		"the same with CRLF":           {file: strings.ReplaceAll(plain, "\n", "\\\r\n\r\n")},
+		"the same with CR":             {file: strings.ReplaceAll(plain, "\n", "\\\r\r")},
+		"escapes":                      {file: strings.NewReplacer("é", `\u00e9`, ":", `\:`).Replace(plain)},
+		"colons":                       {file: strings.ReplaceAll(plain, "=", ": ")},
+		"spaces alone":                 {file: strings.ReplaceAll(plain, "=", " ")},
+		"padded":                       {file: strings.NewReplacer("=", " \t= ", "\n", " \t\n  ", ",", " , ").Replace(plain)},
+		"continuation":                 {file: strings.ReplaceAll(plain, ",", ",\\\n    ")},
+		"continuation CR":              {file: strings.NewReplacer(",", ",\\\r\n\t", "\n", "\r\n").Replace(plain)},
+		"dangling slash":               {file: strings.TrimSpace(plain) + `\`},
+		"comments":                     {file: "# node.id=1 \\\n! node.id=2\n\n" + plain},
+		"last one wins":                {file: "node.id=1\n" + plain},
+		"lower-case names":             {file: strings.ReplaceAll(plain, "PLAINTEXT", "plaintext")},
+		"older names":                  {file: strings.NewReplacer("node.id", "broker.id", "log.dirs", "log.dir", "hours=2", "minutes=120").Replace(plain)},
 		"variables over the file": {strings.ReplaceAll(plain, "=7", "=1"), Sources{
 			Environment: []string{"KAFKA_NODE_ID=7", "KAFKA_HEAP_OPTS=-Xmx1G", "KAFKA_PORT=tcp://10.0.0.1:9092", "PATH=/bin"},
 		}},
@@ -77,6 +82,12 @@ func TestEverySpellingGivesTheSameSettings(t *testing.T) {
 		if diff := cmp.Diff(want, n); diff != "" || retention != 2*hour {
 			t.Errorf("%s: retention %d, and (-want +got):\n%s", name, retention, diff)
 		}
+	}
+}
+
+func TestASurrogatePairIsOneCharacter(t *testing.T) {
+	if n, err := loadFile(t, `broker.rack=\ud83d\ude00`, Sources{}); err != nil || n.Rack != "\U0001F600" {
+		t.Fatalf("%+v, %v", n, err)
 	}
 }
 
@@ -123,7 +134,10 @@ func TestABadSettingIsRefusedInOneLine(t *testing.T) {
 		"inter.broker.listener.name=OTHER":                                  "not a client listener",
 		"process.roles=broker":                                              "must name other nodes",
 		"controller.quorum.voters=a:1":                                      "id@host:port",
-		`log.dirs=C:\users\kafka`:                                           "properties syntax",
+		`log.dirs=C:\users\kafka`:                                           "write a backslash as",
+		"log.dirs=caf\xe9":                                                  "save the file as UTF-8",
+		"n\x00o\x00d\x00e\x00":                                              "not text in UTF-8",
+		"node.id=1\nNODE.ID=2":                                              "set twice",
 		"group.consumer.session.timeout.ms=10":                              "every member would expire",
 		"advertised.listeners=PLAINTEXT://0.0.0.0:1":                        "no client can connect",
 		"controller.quorum.voters=1@a:1,1@b:1":                              "twice",
@@ -168,7 +182,7 @@ func TestANodeFindsItselfAmongTheBootstrapServers(t *testing.T) {
 func FuzzSettingsFile(f *testing.F) {
 	f.Add([]byte("listeners=A://[::1]:1,CONTROLLER://:2\nlistener.security.protocol.map=A:PLAINTEXT\ncontroller.quorum.voters=1@a:2"), "a:1")
 	f.Fuzz(func(t *testing.T, raw []byte, listen string) {
-		settings, err := parseProperties(raw)
+		settings, err := parseProperties(string(raw))
 		if err != nil {
 			return
 		}

@@ -7,6 +7,14 @@ import (
 	"time"
 )
 
+func textOf(t *testing.T, page *Page) string {
+	var text strings.Builder
+	if err := page.WriteText(&text); err != nil {
+		t.Fatal(err)
+	}
+	return text.String()
+}
+
 func TestBucketsAreCumulativeAndIncludeTheirBound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var r Requests
@@ -17,7 +25,7 @@ func TestBucketsAreCumulativeAndIncludeTheirBound(t *testing.T) {
 		}
 		var page Page
 		page.Requests([]API{{"Produce", &r}, {"Uncalled", new(Requests)}})
-		text := string(page.Bytes())
+		text := textOf(t, &page)
 		for _, want := range []string{
 			`le="0.0005"} 0`, `le="0.001"} 1`, `le="0.0025"} 2`, `le="30"} 2`, `le="+Inf"} 3`, `_sum{api="Produce"} 60.003`,
 			`requests_total{api="Produce"} 3`, `request_bytes_total{api="Produce"} 30`, `response_bytes_total{api="Produce"} 21`,
@@ -32,7 +40,7 @@ func TestBucketsAreCumulativeAndIncludeTheirBound(t *testing.T) {
 func TestLabelsAreEscaped(t *testing.T) {
 	var page Page
 	page.Gauge("g", "Help.")(1, "group", "a\"b\\c\nd\xff")
-	if got, want := string(page.Bytes()), `g{group="a\"b\\c\nd`+"\ufffd\"} 1\n"; !strings.HasSuffix(got, want) {
+	if got, want := textOf(t, &page), `g{group="a\"b\\c\nd`+"\ufffd\"} 1\n"; !strings.HasSuffix(got, want) {
 		t.Fatalf("got %q, want it to end in %q", got, want)
 	}
 }

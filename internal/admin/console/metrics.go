@@ -25,7 +25,7 @@ func (s *Server) metrics(w http.ResponseWriter, r *http.Request, caller auth.Cal
 		writeGroups(&page, groups.Items)
 	}
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	_, _ = w.Write(page.Bytes()) // A scraper that has left needs no answer.
+	_ = page.WriteText(w) // A scraper that has left needs no answer.
 }
 
 func writeGroups(page *metrics.Page, groups []inspect.Group) {
