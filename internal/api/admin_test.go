@@ -141,7 +141,7 @@ func TestMetadataCreatesTopicsOnlyWhenBothSidesAllowIt(t *testing.T) {
 	}
 }
 
-func TestM1M3MetadataOfAFencedBroker(t *testing.T) {
+func TestMetadataOfAFencedBroker(t *testing.T) {
 	adminTest(t, 1, nil, func(t *testing.T, c *nodetest.Cluster, admin *kadm.Client) {
 		c.Start(2)
 		conn, req := c.Dial(1), creationOf("t", -1)

@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millrace-io/millrace/internal/admin/action"
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
@@ -144,6 +145,10 @@ func (f *clientFlags) connect(cmd *cobra.Command, timeout time.Duration) (*sessi
 	return s, nil
 }
 
+func (s *session) cluster() action.Cluster {
+	return action.Cluster{Admin: s.admin, Inspector: s.inspector}
+}
+
 func isClientSetting(name string) bool {
 	return slices.Contains([]string{"bootstrap.servers", "client.id", "security.protocol", "sasl.mechanism", "sasl.jaas.config"}, name) ||
 		strings.HasPrefix(name, "ssl.")
@@ -163,12 +168,4 @@ func (s *session) explain(err error) error {
 
 func isDenied(err error) bool {
 	return errors.Is(err, kerr.TopicAuthorizationFailed) || errors.Is(err, kerr.GroupAuthorizationFailed) || errors.Is(err, kerr.ClusterAuthorizationFailed)
-}
-
-// withMessage prefers the broker's own words to the general ones of its code.
-func withMessage(err error, message string) error {
-	if code, ok := errors.AsType[*kerr.Error](err); ok {
-		return protocol.FromWire(code.Code, &message)
-	}
-	return err
 }

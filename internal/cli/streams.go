@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace-io/millrace/internal/admin/inspect"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 )
 
 // shownRebalances is how many describe prints. JSON has them all.
@@ -142,9 +143,9 @@ func threadNames(app *inspect.Application) threads {
 
 func (t threads) of(member string) string { return cmp.Or(t[member], member) }
 
-func taskID(t inspect.Task) string { return fmt.Sprintf("%s_%d", t.Subtopology, t.Partition) }
+func taskID(t overview.Task) string { return fmt.Sprintf("%s_%d", t.Subtopology, t.Partition) }
 
-func printInstance(p printer, instance inspect.Instance, names threads) {
+func printInstance(p printer, instance overview.Instance, names threads) {
 	where := cmp.Or(instance.Endpoint, instance.Host)
 	if instance.Rack != "" {
 		where += " in rack " + instance.Rack
@@ -164,7 +165,7 @@ func printInstance(p printer, instance inspect.Instance, names threads) {
 			if t.Revoking {
 				role += ", revoking"
 			}
-			if t.Role == inspect.Active {
+			if t.Role == overview.Active {
 				inputLag = known(t.InputLag)
 			}
 			rows.add(thread, taskID(t), role, inputLag, known(t.StateLag), t.Reason)
@@ -176,7 +177,7 @@ func printInstance(p printer, instance inspect.Instance, names threads) {
 // printMoves lists the tasks that are on their way to another thread.
 func printMoves(p printer, app *inspect.Application, names threads) {
 	type copyID struct{ member, task string }
-	copies := map[copyID]inspect.Task{}
+	copies := map[copyID]overview.Task{}
 	var leaving []copyID
 	for _, instance := range app.Instances {
 		for _, m := range instance.Members {
@@ -201,7 +202,7 @@ func printMoves(p printer, app *inspect.Application, names threads) {
 	p.table(rows, "")
 }
 
-func progressOf(t inspect.Task) (progress, left string) {
+func progressOf(t overview.Task) (progress, left string) {
 	switch {
 	case t.Progress == nil:
 		return "handing over", ""
@@ -217,7 +218,7 @@ func progressOf(t inspect.Task) (progress, left string) {
 	return fmt.Sprintf("%d%% (%d of %d records)", 100*copied/t.StateSize, copied, t.StateSize), left
 }
 
-func printRebalances(p printer, rebalances []inspect.Rebalance, names threads) {
+func printRebalances(p printer, rebalances []overview.Rebalance, names threads) {
 	for _, r := range slices.Backward(rebalances[max(len(rebalances)-shownRebalances, 0):]) {
 		outcome := "under way"
 		if took := r.Ended.Sub(r.Started).Round(time.Millisecond); r.Superseded {

@@ -9,8 +9,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/admin/action"
 	"github.com/millrace-io/millrace/internal/admin/diagram"
 	"github.com/millrace-io/millrace/internal/admin/inspect"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 )
 
 // patientSessions keeps a test's instances in their groups between heartbeats.
@@ -54,9 +56,9 @@ func TestDescribeFollowsAWarmUp(t *testing.T) {
 
 func TestThreadsGetShortDistinctNames(t *testing.T) {
 	const process = "f2863e2e-d3d8-46ea-9109-d761aad16ad7"
-	got := threadNames(&inspect.Application{Listing: inspect.Listing{ID: "app"}, Instances: []inspect.Instance{{Process: process, Members: []inspect.Member{
+	got := threadNames(&inspect.Application{Listing: inspect.Listing{ID: "app"}, Application: overview.Application{Instances: []overview.Instance{{Process: process, Members: []overview.Member{
 		{ID: "1", ClientID: "app-" + process + "-StreamThread-1-consumer"}, {ID: "2", ClientID: "twin"}, {ID: "3", ClientID: "twin"},
-	}}}})
+	}}}}})
 	if diff := cmp.Diff(threads{"1": "f2863e2e-StreamThread-1", "2": "twin/2", "3": "twin/3"}, got); diff != "" {
 		t.Error(diff)
 	}
@@ -137,7 +139,7 @@ func TestResetTouchesOnlyItsOwnApplication(t *testing.T) {
 	}
 	term.shows("group describe orders", "in 0 2 5 3")
 	term.shows("topic consume orders-eu-totals-changelog --until-end", "v")
-	if again := decode[resetPlan](term, "streams reset orders --execute"); !again.Executed || len(again.Delete) > 0 {
+	if again := decode[action.Reset](term, "streams reset orders --execute"); !again.Executed || len(again.Delete) > 0 {
 		t.Errorf("a second reset did %+v", again)
 	}
 	term.start("orders", "c", orders.topology)
@@ -165,8 +167,8 @@ func TestOrphans(t *testing.T) {
 	term.start("orders", "a", "0: source=in changelog=orders-old-changelog").leave()
 	term.start("orders", "b", "0: source=in changelog=orders-new-changelog").describe("orders-audit-changelog", "count")
 	term.start("orders-eu", "c", "0: source=in changelog=orders-eu-totals-changelog").leave()
-	want := []orphan{{Topic: "gone-totals-changelog"}, {Topic: "orders-eu-x-repartition", Application: "orders-eu"}, {Topic: "orders-old-changelog", Application: "orders", Recorded: true}}
-	if got := decode[[]orphan](term, "streams orphans"); !slices.Equal(got, want) {
+	want := []action.Orphan{{Topic: "gone-totals-changelog"}, {Topic: "orders-eu-x-repartition", Application: "orders-eu"}, {Topic: "orders-old-changelog", Application: "orders", Recorded: true}}
+	if got := decode[[]action.Orphan](term, "streams orphans"); !slices.Equal(got, want) {
 		t.Errorf("the orphans are %+v, want %+v", got, want)
 	}
 	term.shows("streams orphans", "orders-old-changelog orders 0 B an earlier topology had it")

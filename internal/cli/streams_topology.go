@@ -10,6 +10,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/admin/diagram"
 	"github.com/millrace-io/millrace/internal/admin/inspect"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/streams/topology"
 	"github.com/millrace-io/millrace/topologystore"
 )
@@ -60,13 +61,13 @@ shown instead.`,
 	return cmd
 }
 
-func draw(described *topologystore.Description, subtopologies []inspect.Subtopology, format string) string {
+func draw(described *topologystore.Description, subtopologies []overview.Subtopology, format string) string {
 	var graph *diagram.Graph
 	var text string
 	if described != nil {
 		graph, text = diagram.FromDescription(described), diagram.Text(described)
 	} else {
-		outline := inspect.Outline(subtopologies)
+		outline := overview.Outline(subtopologies)
 		graph, text = diagram.FromTopology(outline, nil), diagram.TopologyText(outline)
 	}
 	switch format {
@@ -105,8 +106,8 @@ type difference struct {
 	To          string           `json:"to,omitempty"`
 	Changes     []diagram.Change `json:"changes"`
 	// Topics is the last change to sources and internal topics, if there was one.
-	Topics  *topicChanges    `json:"topics,omitempty"`
-	Refusal *inspect.Refusal `json:"refusal,omitempty"`
+	Topics  *topicChanges     `json:"topics,omitempty"`
+	Refusal *overview.Refusal `json:"refusal,omitempty"`
 }
 
 type release struct {
@@ -115,8 +116,8 @@ type release struct {
 }
 
 type topicChanges struct {
-	FirstSeen time.Time        `json:"firstSeen"`
-	Changes   []inspect.Change `json:"changes"`
+	FirstSeen time.Time         `json:"firstSeen"`
+	Changes   []topology.Change `json:"changes"`
 }
 
 func streamsDiffCommand(f *clientFlags) *cobra.Command {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/internal/admin/action"
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 )
 
@@ -98,7 +99,7 @@ func topicCreateCommand(f *clientFlags) *cobra.Command {
 				case answer.Err == nil:
 					created = append(created, createdTopic{answer.Topic, answer.NumPartitions, answer.ReplicationFactor})
 				case !exists:
-					err = errors.Join(err, fmt.Errorf("cannot create %q: %w", answer.Topic, withMessage(answer.Err, answer.ErrMessage)))
+					err = errors.Join(err, fmt.Errorf("cannot create %q: %w", answer.Topic, action.WithMessage(answer.Err, answer.ErrMessage)))
 				case !ifNotExists:
 					err = errors.Join(err, fmt.Errorf("topic %q exists already; choose another name, or add --if-not-exists", answer.Topic))
 				}
@@ -170,7 +171,7 @@ func topicDeleteCommand(f *clientFlags) *cobra.Command {
 					return fmt.Errorf("%q holds the brokers' own state, so it stays; leave it out", name)
 				}
 			}
-			deleted, err := s.deleteTopics(sortedSet(names))
+			deleted, err := action.DeleteTopics(s.ctx, s.cluster(), sortedSet(names))
 			return errors.Join(err, s.report(deleted, func() {
 				for _, name := range deleted {
 					s.line("Deleted %s.", name)
@@ -178,19 +179,6 @@ func topicDeleteCommand(f *clientFlags) *cobra.Command {
 			}))
 		}),
 	}
-}
-
-func (s *session) deleteTopics(names []string) (deleted []string, err error) {
-	answers, err := s.admin.DeleteTopics(s.ctx, names...)
-	deleted = []string{}
-	for _, name := range slices.Sorted(maps.Keys(answers)) {
-		if answer := answers[name]; answer.Err != nil {
-			err = errors.Join(err, fmt.Errorf("cannot delete %q: %w", answer.Topic, withMessage(answer.Err, answer.ErrMessage)))
-		} else {
-			deleted = append(deleted, answer.Topic)
-		}
-	}
-	return deleted, err
 }
 
 func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }

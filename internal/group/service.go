@@ -26,11 +26,11 @@ type Config struct {
 	// Settings are the node's static ones.
 	Settings *config.Values
 	Logger   *slog.Logger
-	// Streams does the I/O of streams groups.
-	Streams streams.Cluster
+	Cluster  Cluster
 	// DescriptionStore is nil for the built-in one.
 	DescriptionStore topologystore.Store
 
+	streams      streams.Cluster
 	descriptions *description.Service
 }
 
@@ -44,6 +44,7 @@ type Service struct {
 // New returns a coordinator that leads nothing yet.
 func New(c Config) *Service {
 	s := &Service{config: c}
+	s.config.streams = streamsCluster{c.Cluster, s}
 	s.config.descriptions = s.newDescriptions()
 	s.runtime = coordinator.New(coordinator.Config[*state]{
 		Topic: protocol.OffsetsTopic,

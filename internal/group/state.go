@@ -22,7 +22,7 @@ import (
 var protocols = map[membership.Kind]func(*Config) membership.Group{
 	membership.Classic:  func(*Config) membership.Group { return classic.New() },
 	membership.Consumer: func(*Config) membership.Group { return consumer.New() },
-	membership.Streams:  func(c *Config) membership.Group { return streams.New(c.Streams) },
+	membership.Streams:  func(c *Config) membership.Group { return streams.New(c.streams) },
 }
 
 // state is the groups of one partition.

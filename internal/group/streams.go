@@ -46,23 +46,23 @@ func (s *Service) DescribeStreams(ctx context.Context, groupID string) (kmsg.Str
 	return onStreams(ctx, s, groupID, (*streams.Group).Describe)
 }
 
-// StreamsSnapshot returns all that is known of a streams group, with the lags of
+// StreamsOverview returns all that is known of a streams group, with the lags of
 // its tasks measured just now.
-func (s *Service) StreamsSnapshot(ctx context.Context, groupID string) (*streams.Snapshot, error) {
+func (s *Service) StreamsOverview(ctx context.Context, groupID string) (*streams.Overview, error) {
 	changelogs, err := onStreams(ctx, s, groupID, func(g *streams.Group, _ *membership.Op) []protocol.TopicPartition {
 		return g.Changelogs()
 	})
 	if err != nil {
 		return nil, err
 	}
-	extents := s.config.Streams.MeasureLogs(ctx, groupID, changelogs)
-	return onStreams(ctx, s, groupID, func(g *streams.Group, op *membership.Op) *streams.Snapshot {
-		return g.Snapshot(op, extents)
+	extents := s.config.streams.MeasureLogs(ctx, groupID, changelogs)
+	return onStreams(ctx, s, groupID, func(g *streams.Group, op *membership.Op) *streams.Overview {
+		return g.Overview(op, extents)
 	})
 }
 
-// AddCommits completes measured logs with the offsets that a group has committed.
-func (s *Service) AddCommits(ctx context.Context, groupID string, extents streams.Extents) error {
+// addCommits completes measured logs with the offsets that a group has committed.
+func (s *Service) addCommits(ctx context.Context, groupID string, extents streams.Extents) error {
 	return s.do(ctx, groupID, func(st *state, _ *membership.Op) error {
 		e := st.groups[groupID]
 		if e == nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/admin/diagram"
 	"github.com/millrace-io/millrace/internal/admin/inspect"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 )
 
 // liveNote keeps room in a box for the numbers that the page writes there.
@@ -78,7 +79,7 @@ func graphOf(app *inspect.Application) *diagram.Graph {
 	if app.Description != nil {
 		return diagram.FromDescription(app.Description)
 	}
-	return diagram.FromTopology(inspect.Outline(app.Subtopologies), nil)
+	return diagram.FromTopology(overview.Outline(app.Subtopologies), nil)
 }
 
 // flow is how applications and other groups feed each other through topics.

@@ -1,188 +1,24 @@
 package inspect
 
 import (
-	"time"
-
+	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/topologystore"
 )
 
-// Application is a streams group.
+// Application is a streams group: what its coordinator knows, and what follows
+// from its topics.
 type Application struct {
 	Listing
 	// Detailed is set if the cluster is Millrace. Apache Kafka tells no versions,
 	// rebalances, reasons or progress, and of problems only missing topics.
-	Detailed        bool  `json:"detailed"`
-	Epoch           int32 `json:"epoch"`
-	AssignmentEpoch int32 `json:"assignmentEpoch"`
-	// Moving is set while tasks wait for copies of their state to catch up.
-	Moving        bool   `json:"moving"`
-	Assignor      string `json:"assignor,omitempty"`
-	Standbys      int    `json:"standbys"`
-	AcceptableLag int64  `json:"acceptableLag"`
+	Detailed bool `json:"detailed"`
+	overview.Application
 
-	Problems  []Problem  `json:"problems,omitempty"`
-	Lag       int64      `json:"lag"`
-	Inputs    []Input    `json:"inputs,omitempty"`
-	Instances []Instance `json:"instances,omitempty"`
-
-	// Subtopologies is the current topology, as heartbeats give it.
-	Subtopologies []Subtopology `json:"subtopologies,omitempty"`
-	// Description is its processor graph, if the application has sent one.
+	Lag    int64   `json:"lag"`
+	Inputs []Input `json:"inputs,omitempty"`
+	// Description is the current processor graph, if the application has sent one.
 	Description *topologystore.Description `json:"description,omitempty"`
-	// Descriptions are the last distinct ones. Lists leave them out. Like Versions
-	// and Rebalances, they run from the oldest to the newest.
-	Descriptions []DescriptionVersion `json:"descriptions,omitempty"`
-	Versions     []Version            `json:"versions,omitempty"`
-	// Refusal is the last changed topology that was turned away.
-	Refusal *Refusal `json:"refusal,omitempty"`
-	// LeftBehind names the changelogs of stores that no version in use has.
-	LeftBehind []string `json:"leftBehind,omitempty"`
-	// Rebalances are those since the coordinator took over.
-	Rebalances []Rebalance `json:"rebalances,omitempty"`
-}
-
-// MissingSources is the kind of problem that has near matches.
-const MissingSources = "MISSING_SOURCE_TOPICS"
-
-// Problem is something that a person has to mend.
-type Problem struct {
-	// Kind is spelt as the heartbeat status that reports it.
-	Kind string `json:"kind"`
-	// Detail gives the cause and the remedy in plain words.
-	Detail string   `json:"detail"`
-	Topics []string `json:"topics,omitempty"`
-	// NearMatches lists, by missing topic, existing ones with a like name.
-	NearMatches map[string][]string `json:"nearMatches,omitempty"`
-}
-
-// Subtopology is a part of a topology that runs as one task per partition.
-type Subtopology struct {
-	ID string `json:"id"`
-	// Sources includes the topics that Patterns match.
-	Sources            []string `json:"sources,omitempty"`
-	Patterns           []string `json:"patterns,omitempty"`
-	RepartitionSources []string `json:"repartitionSources,omitempty"`
-	RepartitionSinks   []string `json:"repartitionSinks,omitempty"`
-	// Changelogs may name a source topic, which is the user's and not internal.
-	Changelogs []string `json:"changelogs,omitempty"`
-	Tasks      int32    `json:"tasks,omitempty"`
-}
-
-// DescriptionVersion is one processor graph that an application has had.
-type DescriptionVersion struct {
-	// Hash and FirstSeen are empty for one from an embedding program's store.
-	Hash        string                     `json:"hash,omitempty"`
-	FirstSeen   time.Time                  `json:"firstSeen,omitzero"`
-	Description *topologystore.Description `json:"description"`
-}
-
-// Version is one topology that the group remembers.
-type Version struct {
-	Version       string        `json:"version"`
-	FirstSeen     time.Time     `json:"firstSeen"`
-	Current       bool          `json:"current"`
-	Members       int           `json:"members"`
-	Subtopologies []Subtopology `json:"subtopologies,omitempty"`
-	// Changes are from the version before it in the list.
-	Changes []Change `json:"changes,omitempty"`
-}
-
-// Change is one difference, in plain words. An unsafe one cannot roll out instance
-// by instance.
-type Change struct {
-	Text   string `json:"text"`
-	Unsafe bool   `json:"unsafe"`
-}
-
-// Refusal is a topology that could not join the running instances.
-type Refusal struct {
-	Version string    `json:"version"`
-	At      time.Time `json:"at"`
-	Message string    `json:"message"`
-}
-
-// Instance is one process of an application.
-type Instance struct {
-	Process  string            `json:"process"`
-	Host     string            `json:"host"`
-	Endpoint string            `json:"endpoint,omitempty"`
-	Rack     string            `json:"rack,omitempty"`
-	Tags     map[string]string `json:"tags,omitempty"`
-	Members  []Member          `json:"members"`
-}
-
-// Member is one stream thread.
-type Member struct {
-	ID         string `json:"id"`
-	InstanceID string `json:"instanceId,omitempty"`
-	ClientID   string `json:"clientId"`
-	Epoch      int32  `json:"epoch"`
-	Version    string `json:"version,omitempty"`
-	// Departed marks a static member that has left and may return.
-	Departed bool   `json:"departed,omitempty"`
-	Tasks    []Task `json:"tasks,omitempty"`
-}
-
-// The roles of a task on a member. A planned task is one that the member is to own,
-// and does not run yet.
-const (
-	Active  = "active"
-	Standby = "standby"
-	Warmup  = "warm-up"
-	Planned = "planned"
-)
-
-// Task is one task on one member.
-type Task struct {
-	Subtopology string `json:"subtopology"`
-	Partition   int32  `json:"partition"`
-	Role        string `json:"role"`
-	Stateful    bool   `json:"stateful"`
-	// Revoking is set until the member confirms that it has given the role up.
-	Revoking bool `json:"revoking,omitempty"`
-	// InputLag is the task's share of the application's lag.
-	InputLag int64 `json:"inputLag"`
-	// StateLag is how many of the StateSize changelog records this copy lacks.
-	StateLag  int64 `json:"stateLag"`
-	StateSize int64 `json:"stateSize"`
-	// Reason says why the member owns the task, or is to own it.
-	Reason string `json:"reason,omitempty"`
-	// MovingTo is the member that is to own a task that is active here.
-	MovingTo string `json:"movingTo,omitempty"`
-	// Progress is set on a copy that a move is waiting for.
-	Progress *Progress `json:"progress,omitempty"`
-}
-
-// Progress follows a copy of a task's state as it catches up.
-type Progress struct {
-	// Queued is set while it waits for one of num.warmup.replicas.
-	Queued   bool      `json:"queued"`
-	Started  time.Time `json:"started,omitzero"`
-	StartLag int64     `json:"startLag"`
-	// RemainingMs is an estimate, and Unknown until there is a pace to go by.
-	RemainingMs int64 `json:"remainingMs"`
-}
-
-// Rebalance is the work that one change, or a burst of them, caused.
-type Rebalance struct {
-	Epoch   int32     `json:"epoch"`
-	Started time.Time `json:"started"`
-	// Ended is zero while it lasts. Superseded is set if the next one began first.
-	Ended      time.Time `json:"ended,omitzero"`
-	Superseded bool      `json:"superseded,omitempty"`
-	// Causes and Moves are the first few of CauseCount and MoveCount.
-	Causes     []string `json:"causes,omitempty"`
-	CauseCount int      `json:"causeCount"`
-	Moves      []Move   `json:"moves,omitempty"`
-	MoveCount  int      `json:"moveCount"`
-}
-
-// Move is an active task's change of owner.
-type Move struct {
-	At   time.Time `json:"at"`
-	Task string    `json:"task"`
-	// From and To are member ids. From is empty if the task had no owner.
-	From   string `json:"from,omitempty"`
-	To     string `json:"to"`
-	Reason string `json:"reason"`
+	// Descriptions are the last distinct ones, the oldest first. Lists leave them out.
+	Descriptions []description.Version `json:"descriptions,omitempty"`
 }

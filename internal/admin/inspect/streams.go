@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -89,11 +90,13 @@ func (in *Inspector) describeStreams(ctx context.Context, l Listing, withDescrip
 	if err := protocol.FromWire(d.ErrorCode, d.ErrorMessage); err != nil {
 		return nil, err
 	}
-	app := &Application{Epoch: d.Epoch, AssignmentEpoch: d.AssignmentEpoch, Assignor: text(d.AssignorName), Standbys: Unknown, AcceptableLag: Unknown}
+	app := &Application{Application: overview.Application{
+		Epoch: d.Epoch, AssignmentEpoch: d.AssignmentEpoch, Assignor: text(d.AssignorName), Standbys: Unknown, AcceptableLag: Unknown,
+	}}
 	app.State = d.State
 	if d.Topology != nil {
 		for _, sub := range d.Topology.Subtopologies {
-			app.Subtopologies = append(app.Subtopologies, Subtopology{
+			app.Subtopologies = append(app.Subtopologies, overview.Subtopology{
 				ID: sub.SubtopologyID, Sources: sub.SourceTopics, RepartitionSinks: sub.RepartitionSinkTopics,
 				RepartitionSources: infoNames(sub.RepartitionSourceTopics), Changelogs: infoNames(sub.StateChangelogTopics),
 			})
@@ -105,16 +108,16 @@ func (in *Inspector) describeStreams(ctx context.Context, l Listing, withDescrip
 		}
 	}
 	for _, m := range d.Members {
-		instance := Instance{Process: m.ProcessID, Host: host(m.ClientHost), Rack: text(m.RackID), Tags: map[string]string{}}
+		instance := overview.Instance{Process: m.ProcessID, Host: host(m.ClientHost), Rack: text(m.RackID), Tags: map[string]string{}}
 		if e := m.UserEndpoint; e != nil {
 			instance.Endpoint = net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
 		}
 		for _, tag := range m.ClientTags {
 			instance.Tags[tag.Key] = tag.Value
 		}
-		app.AddMember(instance, Member{
+		app.AddMember(instance, overview.Member{
 			ID: m.MemberID, InstanceID: text(m.InstanceID), ClientID: m.ClientID, Epoch: m.MemberEpoch,
-			Tasks: slices.Concat(app.tasks(Active, m.Assignment.ActiveTasks), app.tasks(Standby, m.Assignment.StandbyTasks), app.tasks(Warmup, m.Assignment.WarmupTasks)),
+			Tasks: slices.Concat(app.tasks(overview.Active, m.Assignment.ActiveTasks), app.tasks(overview.Standby, m.Assignment.StandbyTasks), app.tasks(overview.Warmup, m.Assignment.WarmupTasks)),
 		})
 	}
 	return app, nil
@@ -127,38 +130,27 @@ func infoNames(topics []kmsg.TopicInfo) (names []string) {
 	return names
 }
 
-func (a *Application) tasks(role string, ids []kmsg.TaskIDs) (tasks []Task) {
+func (a *Application) tasks(role string, ids []kmsg.TaskIDs) (tasks []overview.Task) {
 	for _, id := range ids {
 		stateful := len(a.subtopology(id.SubtopologyID).Changelogs) > 0
 		for _, partition := range id.Partitions {
-			tasks = append(tasks, Task{Subtopology: id.SubtopologyID, Partition: partition, Role: role, Stateful: stateful, StateLag: Unknown, StateSize: Unknown})
+			tasks = append(tasks, overview.Task{Subtopology: id.SubtopologyID, Partition: partition, Role: role, Stateful: stateful, StateLag: Unknown, StateSize: Unknown})
 		}
 	}
 	return tasks
 }
 
-// AddMember files a member under its instance, which it adds if that is new.
-func (a *Application) AddMember(instance Instance, member Member) {
-	i, found := slices.BinarySearchFunc(a.Instances, instance, func(x, y Instance) int { return cmp.Compare(x.Process, y.Process) })
-	if !found {
-		a.Instances = slices.Insert(a.Instances, i, instance)
-	}
-	a.Instances[i].Members = append(a.Instances[i].Members, member)
-}
-
-func (a *Application) subtopology(id string) Subtopology {
-	if i := slices.IndexFunc(a.Subtopologies, func(s Subtopology) bool { return s.ID == id }); i >= 0 {
+func (a *Application) subtopology(id string) overview.Subtopology {
+	if i := slices.IndexFunc(a.Subtopologies, func(s overview.Subtopology) bool { return s.ID == id }); i >= 0 {
 		return a.Subtopologies[i]
 	}
-	return Subtopology{}
+	return overview.Subtopology{}
 }
-
-func (s Subtopology) inputs() []string { return slices.Concat(s.Sources, s.RepartitionSources) }
 
 // inputTopics is nil if the topology is unknown.
 func (a *Application) inputTopics() (topics []string) {
 	for _, sub := range a.Subtopologies {
-		topics = append(topics, sub.inputs()...)
+		topics = append(topics, sub.Inputs()...)
 	}
 	return topics
 }
@@ -168,8 +160,8 @@ func (a *Application) groupMembers() (members []GroupMember) {
 		for _, m := range instance.Members {
 			assigned := map[string][]int32{}
 			for _, task := range m.Tasks {
-				for _, topic := range a.subtopology(task.Subtopology).inputs() {
-					if task.Role == Active {
+				for _, topic := range a.subtopology(task.Subtopology).Inputs() {
+					if task.Role == overview.Active {
 						assigned[topic] = append(assigned[topic], task.Partition)
 					}
 				}
@@ -193,7 +185,7 @@ func (a *Application) complete(m *view) {
 		for _, member := range instance.Members {
 			for i := range member.Tasks {
 				task := &member.Tasks[i]
-				for _, topic := range a.subtopology(task.Subtopology).inputs() {
+				for _, topic := range a.subtopology(task.Subtopology).Inputs() {
 					task.InputLag = add(task.InputLag, lags[protocol.TopicPartition{Topic: topic, Partition: task.Partition}])
 				}
 			}
@@ -203,7 +195,7 @@ func (a *Application) complete(m *view) {
 		a.findMissingSources(m)
 	}
 	for i, problem := range a.Problems {
-		if problem.Kind == MissingSources {
+		if problem.Kind == overview.MissingSources {
 			a.Problems[i].NearMatches = nearMatches(problem.Topics, m.topicNames())
 		}
 	}
@@ -216,7 +208,7 @@ func (a *Application) findMissingSources(m *view) {
 	}
 	if len(missing) > 0 {
 		detail := fmt.Sprintf("source topics %q do not exist; create the topics or correct the names in the application", missing)
-		a.Problems = append(a.Problems, Problem{Kind: MissingSources, Detail: detail, Topics: missing})
+		a.Problems = append(a.Problems, overview.Problem{Kind: overview.MissingSources, Detail: detail, Topics: missing})
 	}
 }
 

@@ -21,6 +21,7 @@ import (
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/streams/placement"
 	"github.com/millrace-io/millrace/internal/streams/topology"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -74,7 +75,7 @@ type volatile struct {
 	timeline
 
 	shutdownBy  string // The member that asked the application to stop.
-	refusal     *Refusal
+	refusal     *overview.Refusal
 	refusalLog  time.Time // When a refusal was last logged.
 	endpoints   []endpointPartitions
 	endpointsAt int32 // The endpoint epoch of endpoints.

@@ -283,7 +283,7 @@ func FuzzHeartbeats(f *testing.F) {
 			w.Advance(2 * time.Second)
 			w.Do(func(g *Group, op *membership.Op) {
 				g.Describe(op)
-				g.Snapshot(op, nil)
+				g.Overview(op, nil)
 			})
 		}
 		w.failOver(t, len(w.Log), true)

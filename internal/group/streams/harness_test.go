@@ -14,6 +14,7 @@ import (
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/group/membership/membershiptest"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/streams/topology"
 	"github.com/millrace-io/millrace/internal/streams/topology/topologytest"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -115,7 +116,7 @@ func (r roles) String() string {
 	var parts []string
 	for i, tasks := range []taskSet{r.Active, r.Standby, r.Warmup} {
 		if len(tasks) > 0 {
-			parts = append(parts, fmt.Sprint([]Role{RoleActive, RoleStandby, RoleWarmup}[i], " ", []Task(tasks)))
+			parts = append(parts, fmt.Sprint([]string{overview.Active, overview.Standby, overview.Warmup}[i], " ", []Task(tasks)))
 		}
 	}
 	if len(parts) == 0 {

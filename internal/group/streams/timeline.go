@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/streams/placement"
 )
 
@@ -15,35 +16,12 @@ const (
 	keptMoves      = 50
 )
 
-// Rebalance is the work that one change, or a burst of them, caused.
-type Rebalance struct {
-	// Epoch is the group epoch of its last cause.
-	Epoch   int32
-	Started time.Time
-	// Ended is zero while it lasts. Superseded is set if the next one began first.
-	Ended      time.Time
-	Superseded bool
-	// Causes and Moves are the first few of CauseCount and MoveCount.
-	Causes     []string
-	CauseCount int
-	Moves      []Move
-	MoveCount  int
-}
-
-// Move is an active task's change of owner.
-type Move struct {
-	At       time.Time
-	Task     string
-	From, To string // Member ids. From is empty if the task had no owner.
-	Reason   string
-}
-
 type timeline struct {
-	rebalances []Rebalance // The oldest first.
+	rebalances []overview.Rebalance // The oldest first.
 }
 
 // ongoing returns the rebalance that has not ended, or nil.
-func (t *timeline) ongoing() *Rebalance {
+func (t *timeline) ongoing() *overview.Rebalance {
 	if n := len(t.rebalances); n > 0 && t.rebalances[n-1].Ended.IsZero() {
 		return &t.rebalances[n-1]
 	}
@@ -62,7 +40,7 @@ func (g *Group) noteCauses(op *membership.Op, causes []string) {
 		if len(g.rebalances) == keptRebalances {
 			g.rebalances = slices.Delete(g.rebalances, 0, 1)
 		}
-		g.rebalances = append(g.rebalances, Rebalance{Started: op.Now})
+		g.rebalances = append(g.rebalances, overview.Rebalance{Started: op.Now})
 		r = g.ongoing()
 	}
 	r.Epoch = g.Epoch
@@ -86,7 +64,7 @@ func (g *Group) noteMoves(op *membership.Op, moves []placement.Move) {
 	r := g.ongoing()
 	r.MoveCount += len(moves)
 	for _, move := range moves[:min(len(moves), keptMoves-len(r.Moves))] {
-		r.Moves = append(r.Moves, Move{At: op.Now, Task: move.Task.String(), From: move.From, To: move.To, Reason: move.Reason.String()})
+		r.Moves = append(r.Moves, overview.Move{At: op.Now, Task: move.Task.String(), From: move.From, To: move.To, Reason: move.Reason.String()})
 	}
 }
 

@@ -158,8 +158,8 @@ func (s *transcript) run(command, input string) {
 		s.printf("commit: %s; fetch: %s", codeName(s.Group().CheckCommit(nil, commit)), codeName(s.Group().CheckFetch(commit.MemberID, commit.Epoch)))
 	case "describe":
 		s.describe()
-	case "snapshot":
-		s.snapshot()
+	case "overview":
+		s.overview()
 	case "timeline":
 		s.timeline()
 	default:
@@ -304,38 +304,46 @@ func (s *transcript) describe() {
 	})
 }
 
-func (s *transcript) takeSnapshot() (snapshot *Snapshot) {
+func (s *transcript) takeOverview() (app *Overview) {
 	s.Do(func(g *Group, op *membership.Op) {
-		snapshot = g.Snapshot(op, s.MeasureLogs(s.t.Context(), "", g.Changelogs()))
+		app = g.Overview(op, s.MeasureLogs(s.t.Context(), "", g.Changelogs()))
 	})
-	return snapshot
+	return app
 }
 
-func (s *transcript) snapshot() {
-	snapshot := s.takeSnapshot()
-	s.printf("%s, moving %t, refused %t, left behind %v", snapshot.State, snapshot.Moving, snapshot.Refusal != nil, snapshot.LeftBehind)
-	for _, p := range snapshot.Problems {
+func (s *transcript) overview() {
+	app := s.takeOverview()
+	s.printf("%s, moving %t, refused %t, left behind %v", app.State, app.Moving, app.Refusal != nil, app.LeftBehind)
+	for _, p := range app.Problems {
 		s.printf("problem %s %v", p.Kind, p.Topics)
 	}
-	for _, v := range snapshot.Versions {
-		s.printf("version %s: current %t, %d members, tasks %v, %d changes", v.Version.Short(), v.Current, v.Members, v.Tasks, len(v.Diff.Changes))
+	for _, v := range app.Versions {
+		tasks := map[string]int32{}
+		for _, sub := range v.Subtopologies {
+			if sub.Tasks > 0 {
+				tasks[sub.ID] = sub.Tasks
+			}
+		}
+		s.printf("version %.8s: current %t, %d members, tasks %v, %d changes", v.Version, v.Current, v.Members, tasks, len(v.Changes))
 	}
-	for _, m := range snapshot.Members {
-		for _, t := range m.Tasks {
-			line := fmt.Sprintf("%s %s %s_%d, lag %d of %d", m.ID, t.Role, t.Subtopology, t.Partition, t.Lag, t.Size)
-			if t.MovingTo != "" {
-				line += ", moving to " + t.MovingTo
+	for _, instance := range app.Instances {
+		for _, m := range instance.Members {
+			for _, t := range m.Tasks {
+				line := fmt.Sprintf("%s %s %s_%d, lag %d of %d", m.ID, t.Role, t.Subtopology, t.Partition, t.StateLag, t.StateSize)
+				if t.MovingTo != "" {
+					line += ", moving to " + t.MovingTo
+				}
+				if p := t.Progress; p != nil {
+					line += fmt.Sprintf(", queued %t, %v left", p.Queued, (time.Duration(p.RemainingMs) * time.Millisecond).Round(time.Second))
+				}
+				s.printf("%s (%s)", line, t.Reason)
 			}
-			if t.Progress != nil {
-				line += fmt.Sprintf(", queued %t, %v left", t.Progress.Queued, t.Progress.Remaining.Round(time.Second))
-			}
-			s.printf("%s (%s)", line, t.Reason)
 		}
 	}
 }
 
 func (s *transcript) timeline() {
-	for _, r := range s.takeSnapshot().Rebalances {
+	for _, r := range s.takeOverview().Rebalances {
 		end := "now"
 		if !r.Ended.IsZero() {
 			end = r.Ended.Sub(s.start).String()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/streams/topology"
 )
 
@@ -257,7 +258,7 @@ func summarize(items []string, limit int) string {
 func (g *Group) refuse(op *membership.Op, v, live *version, why string) error {
 	err := invalid("topology %s cannot run beside topology %s, which the group's running instances have: %s",
 		v.id.Short(), live.id.Short(), why)
-	g.refusal = &Refusal{Version: v.id, At: op.Now, Message: err.Error()}
+	g.refusal = &overview.Refusal{Version: string(v.id), At: op.Now, Message: err.Error()}
 	if g.refusalLog.IsZero() || op.Now.Sub(g.refusalLog) >= refusalLogInterval {
 		g.refusalLog = op.Now
 		op.Logger().Warn("refused a changed topology", "reason", err.Error())
@@ -302,7 +303,7 @@ func (g *Group) adopt(op *membership.Op, v *version) (causes []string) {
 		g.versions[v.id].resolved = v.resolved
 	}
 	write(op, layoutType, string(v.id), layout)
-	if g.refusal != nil && g.refusal.Version == v.id {
+	if g.refusal != nil && g.refusal.Version == string(v.id) {
 		g.refusal = nil
 	}
 

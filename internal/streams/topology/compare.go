@@ -9,10 +9,10 @@ import (
 // Change is one difference between two topologies.
 type Change struct {
 	// Text describes it in plain words.
-	Text string
+	Text string `json:"text"`
 	// Unsafe is set if the two cannot run side by side because of it: a task id
 	// would mean other data on a newer instance than on an older one.
-	Unsafe bool
+	Unsafe bool `json:"unsafe"`
 }
 
 // Diff is what changes from one topology to another.
@@ -50,7 +50,7 @@ func Compare(older, newer *Topology) Diff {
 	}
 	d.compareOwners("source topic", older, newer, func(s *Subtopology) []string { return s.Sources })
 	d.compareOwners("source pattern", older, newer, func(s *Subtopology) []string { return s.Patterns })
-	d.compareOwners("repartition topic", older, newer, func(s *Subtopology) []string { return names(s.RepartitionSources) })
+	d.compareOwners("repartition topic", older, newer, func(s *Subtopology) []string { return Names(s.RepartitionSources) })
 	d.compareOwners("changelog", older, newer, changelogNames)
 
 	kept, internal := newer.owners(changelogNames), older.InternalTopics()
@@ -65,7 +65,7 @@ func Compare(older, newer *Topology) Diff {
 	return d
 }
 
-func changelogNames(s *Subtopology) []string { return names(s.Changelogs) }
+func changelogNames(s *Subtopology) []string { return Names(s.Changelogs) }
 
 // owners maps each topic of one kind to the subtopologies that have it.
 func (t *Topology) owners(topics func(*Subtopology) []string) map[string][]string {

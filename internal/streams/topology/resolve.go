@@ -158,7 +158,7 @@ func (r *resolver) sizeRepartitions() error {
 	}
 
 	for _, sub := range r.Subtopologies {
-		for _, topic := range slices.Concat(names(sub.RepartitionSources), sub.RepartitionSinks) {
+		for _, topic := range slices.Concat(Names(sub.RepartitionSources), sub.RepartitionSinks) {
 			if r.counts[topic] == 0 {
 				return invalid("no source topic feeds repartition topic %q, so its partition count is unknown; "+
 					"write to it from another subtopology or give it a count", topic)
@@ -287,7 +287,7 @@ func (r *resolver) checkInternal(tasks map[string]int32) *Resolution {
 			}
 		}
 	}
-	if resolution.Topics = names(slices.Concat(resolution.Create, resolution.Grow)); len(resolution.Topics) > 0 {
+	if resolution.Topics = Names(slices.Concat(resolution.Create, resolution.Grow)); len(resolution.Topics) > 0 {
 		resolution.Readiness = MissingInternal
 		resolution.Detail = "internal topics are missing: " + list(resolution.Topics)
 		if len(resolution.Grow) > 0 {

@@ -110,8 +110,8 @@ func (t *Topology) Topics() []string {
 	for _, sub := range t.Subtopologies {
 		topics = append(topics, sub.Sources...)
 		topics = append(topics, sub.RepartitionSinks...)
-		topics = append(topics, names(sub.RepartitionSources)...)
-		topics = append(topics, names(sub.Changelogs)...)
+		topics = append(topics, Names(sub.RepartitionSources)...)
+		topics = append(topics, Names(sub.Changelogs)...)
 	}
 	return sortedSet(topics)
 }
@@ -122,8 +122,8 @@ func (t *Topology) InternalTopics() []string {
 	var internal []string
 	sources := make(map[string]bool)
 	for _, sub := range t.Subtopologies {
-		internal = append(internal, names(sub.RepartitionSources)...)
-		internal = append(internal, names(sub.Changelogs)...)
+		internal = append(internal, Names(sub.RepartitionSources)...)
+		internal = append(internal, Names(sub.Changelogs)...)
 		for _, source := range sub.Sources {
 			sources[source] = true
 		}
@@ -134,16 +134,16 @@ func (t *Topology) InternalTopics() []string {
 // Inputs returns the topics that the subtopology's tasks read, sorted, given
 // what its patterns match.
 func (s *Subtopology) Inputs(matches Matches) []string {
-	return sortedSet(slices.Concat(s.Sources, matches.of(s.Patterns), names(s.RepartitionSources)))
+	return sortedSet(slices.Concat(s.Sources, matches.of(s.Patterns), Names(s.RepartitionSources)))
 }
 
 // Stateful reports whether the subtopology's tasks have state to restore.
 func (s *Subtopology) Stateful() bool { return len(s.Changelogs) > 0 }
 
-func names(topics []InternalTopic) []string {
-	names := make([]string, len(topics))
-	for i, topic := range topics {
-		names[i] = topic.Name
+// Names returns the topics' names.
+func Names(topics []InternalTopic) (names []string) {
+	for _, topic := range topics {
+		names = append(names, topic.Name)
 	}
 	return names
 }

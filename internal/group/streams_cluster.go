@@ -1,4 +1,4 @@
-package node
+package group
 
 import (
 	"context"
@@ -8,10 +8,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/admin/inspect"
-	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/cluster/controller"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/group/streams"
 	"github.com/millrace-io/millrace/internal/streams/topology"
@@ -29,16 +28,24 @@ const (
 	expediteEvery = 25 * time.Millisecond
 )
 
-func (n *Node) startStreams() {
-	area, started := &api.Streams{Service: n.groups.service, Image: n.control.quorum.Image}, time.Now()
-	n.api.Add(area)
-	n.api.Add(&api.Inspect{Streams: area, Status: func() inspect.NodeStatus {
-		return inspect.NodeStatus{State: n.control.lifecycle.State().String(), Started: started}
-	}})
+// Cluster is how streams groups reach topics and logs, wherever those are.
+type Cluster struct {
+	Image func() *metadata.Image
+	Peers interface {
+		Controller(ctx context.Context, req kmsg.Request) (kmsg.Response, error)
+		Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Response, error)
+	}
+	// CreateTopics creates those that are missing, and returns the failures.
+	CreateTopics func(ctx context.Context, topics []kmsg.CreateTopicsRequestTopic) map[string]error
+	// ReleaseFetches answers the fetches that are parked on a partition of this node.
+	ReleaseFetches func(protocol.TopicPartition)
 }
 
 // streamsCluster implements streams.Cluster.
-type streamsCluster struct{ n *Node }
+type streamsCluster struct {
+	Cluster
+	service *Service
+}
 
 func (c streamsCluster) ProvideTopics(ctx context.Context, caller auth.Caller, create, grow []topology.InternalTopic) map[string]error {
 	ctx = peer.WithCaller(ctx, caller)
@@ -55,7 +62,7 @@ func (c streamsCluster) ProvideTopics(ctx context.Context, caller auth.Caller, c
 		topics = append(topics, wanted)
 	}
 	failures := c.growTopics(ctx, grow)
-	maps.Copy(failures, c.n.admin.topics.Create(ctx, topics))
+	maps.Copy(failures, c.CreateTopics(ctx, topics))
 	return failures
 }
 
@@ -68,7 +75,7 @@ func (c streamsCluster) growTopics(ctx context.Context, topics []topology.Intern
 	for _, topic := range topics {
 		req.Topics = append(req.Topics, kmsg.CreatePartitionsRequestTopic{Topic: topic.Name, Count: topic.Partitions})
 	}
-	resp, err := c.n.control.peers.Controller(ctx, req)
+	resp, err := c.Peers.Controller(ctx, req)
 	if err != nil {
 		for _, topic := range topics {
 			failures[topic.Name] = err
@@ -84,7 +91,7 @@ func (c streamsCluster) growTopics(ctx context.Context, topics []topology.Intern
 }
 
 func (c streamsCluster) MeasureLogs(ctx context.Context, group string, partitions []protocol.TopicPartition) streams.Extents {
-	image := c.n.control.quorum.Image()
+	image := c.Image()
 	byLeader := make(map[int32][]protocol.TopicPartition)
 	for _, tp := range partitions {
 		if p := image.Partition(tp); p != nil && p.Leader >= 0 {
@@ -111,7 +118,7 @@ func (c streamsCluster) MeasureLogs(ctx context.Context, group string, partition
 		})
 	}
 	leaders.Wait()
-	if c.n.groups.service.AddCommits(ctx, group, extents) != nil {
+	if c.service.addCommits(ctx, group, extents) != nil {
 		return nil
 	}
 	return extents
@@ -130,7 +137,7 @@ func (c streamsCluster) listOffsets(ctx context.Context, broker int32, partition
 	for topic, asked := range byTopic {
 		req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: asked})
 	}
-	resp, err := c.n.control.peers.Broker(ctx, broker, req)
+	resp, err := c.Peers.Broker(ctx, broker, req)
 	if err != nil {
 		return nil
 	}
@@ -150,7 +157,7 @@ func (c streamsCluster) ExpediteFetches(ctx context.Context, partitions []protoc
 	defer ticker.Stop()
 	for range expediteFor / expediteEvery {
 		for _, tp := range partitions {
-			c.n.replicas.manager.ReleaseFetches(tp)
+			c.ReleaseFetches(tp)
 		}
 		select {
 		case <-ticker.C:

@@ -136,7 +136,7 @@ var (
 	errFailed    = kerr.StreamsTopologyDescriptionUpdateFailed
 )
 
-func TestInvariant1ARefusedPushLeavesTheBackoffAlone(t *testing.T) {
+func TestARefusedPushLeavesTheBackoffAlone(t *testing.T) {
 	r := newRig(t)
 	stranger, blank, untyped, global := request(0, "x"), request(0, "x"), request(0, "x"), request(0, "x")
 	stranger.MemberID, blank.MemberID = "z", " "
@@ -149,14 +149,14 @@ func TestInvariant1ARefusedPushLeavesTheBackoffAlone(t *testing.T) {
 	r.check(r.storeCalls == 0 && r.ledger.IsZero() && r.asks(from("a")) && r.ledger.asking.windows == 1, "the next heartbeat is asked as the first")
 }
 
-func TestInvariant2OnlyALiveCurrentV1HeartbeatIsAsked(t *testing.T) {
+func TestOnlyALiveCurrentV1HeartbeatIsAsked(t *testing.T) {
 	r := newRig(t)
 	for _, h := range []Heartbeat{{Version: 0}, {Version: 1, Leaves: true}, {Version: 1, Stale: true}} {
 		r.check(!r.asks(h) && r.ledger.asking == backoff{}, fmt.Sprintf("%+v opens no window", h))
 	}
 }
 
-func TestInvariant3AGroupDeletedDuringSetIsNotFound(t *testing.T) {
+func TestAGroupDeletedDuringSetIsNotFound(t *testing.T) {
 	r := newRig(t)
 	r.asks(from("a"))
 	r.during = func() error { r.ledger = nil; return nil }
@@ -165,7 +165,7 @@ func TestInvariant3AGroupDeletedDuringSetIsNotFound(t *testing.T) {
 	r.check(r.asks(from("a")), "a new group of that name is asked at once")
 }
 
-func TestInvariant4ALateCompletionLowersNoEpoch(t *testing.T) {
+func TestALateCompletionLowersNoEpoch(t *testing.T) {
 	for _, outcome := range []error{nil, topologystore.ErrPermanent} {
 		r := newRig(t)
 		r.epoch = 5
@@ -181,7 +181,7 @@ func TestInvariant4ALateCompletionLowersNoEpoch(t *testing.T) {
 	}
 }
 
-func TestInvariant5ALatePushLeavesANewerWindowAlone(t *testing.T) {
+func TestALatePushLeavesANewerWindowAlone(t *testing.T) {
 	for _, outcome := range []error{nil, errTransient, topologystore.ErrPermanent} {
 		r := newRig(t)
 		var newer backoff
@@ -196,7 +196,7 @@ func TestInvariant5ALatePushLeavesANewerWindowAlone(t *testing.T) {
 	}
 }
 
-func TestInvariant6WindowsFollowOneJitteredCurve(t *testing.T) {
+func TestWindowsFollowOneJitteredCurve(t *testing.T) {
 	r, deadlines := newRig(t), map[time.Duration]bool{}
 	r.during = func() error { return errTransient }
 	for range 5 {
@@ -218,7 +218,7 @@ func TestInvariant6WindowsFollowOneJitteredCurve(t *testing.T) {
 	r.check(len(deadlines) == 5, "groups get different deadlines")
 }
 
-func TestInvariant7ARequestAndAFailureAdvanceTwice(t *testing.T) {
+func TestARequestAndAFailureAdvanceTwice(t *testing.T) {
 	r := newRig(t)
 	r.during = func() error { return errTransient }
 	r.asks(from("a"))
@@ -226,7 +226,7 @@ func TestInvariant7ARequestAndAFailureAdvanceTwice(t *testing.T) {
 	r.check(r.wait() >= 48*time.Second && r.wait() <= 72*time.Second, "the wait is 48 to 72 s")
 }
 
-func TestInvariant8OneOfManyHeartbeatsIsAsked(t *testing.T) {
+func TestOneOfManyHeartbeatsIsAsked(t *testing.T) {
 	r, asked := newRig(t), make(chan bool, 50)
 	var beats sync.WaitGroup
 	for i := range cap(asked) {
@@ -240,7 +240,7 @@ func TestInvariant8OneOfManyHeartbeatsIsAsked(t *testing.T) {
 	r.check(len(asked) == 1 && r.ledger.asking.windows == 1, "one is asked and one window opens")
 }
 
-func TestInvariant9OnlyStoredOrFailedSilencesAndANewProcessReopensOnce(t *testing.T) {
+func TestOnlyStoredOrFailedSilencesAndANewProcessReopensOnce(t *testing.T) {
 	for outcome, want := range map[error]error{nil: nil, topologystore.ErrPermanent: errFailed} {
 		r := newRig(t)
 		later := func(h Heartbeat) bool {
@@ -262,20 +262,20 @@ func TestInvariant9OnlyStoredOrFailedSilencesAndANewProcessReopensOnce(t *testin
 	}
 }
 
-func TestInvariant10AFaultInTheGateOnlyClearsTheFlag(t *testing.T) {
+func TestAFaultInTheGateOnlyClearsTheFlag(t *testing.T) {
 	r := newRig(t)
 	r.Random = func() float64 { panic("no entropy") }
 	r.check(!r.asks(from("a")), "the flag is false")
 }
 
-func TestInvariant11WithTheFeatureOffNothingIsKept(t *testing.T) {
+func TestWithTheFeatureOffNothingIsKept(t *testing.T) {
 	r := newRig(t)
 	r.Service = nil
 	r.check(!r.asks(from("a")) && r.ledger.asked == nil && r.ledger.asking == backoff{}, "there is no state")
 	r.push(kerr.UnsupportedVersion)
 }
 
-func TestInvariant12EachOutcomeHasItsOwnEffect(t *testing.T) {
+func TestEachOutcomeHasItsOwnEffect(t *testing.T) {
 	for _, c := range []struct {
 		outcome, write, answer error
 		stored, failed         int32
@@ -297,7 +297,7 @@ func TestInvariant12EachOutcomeHasItsOwnEffect(t *testing.T) {
 	}
 }
 
-func TestInvariant13SuccessWaitsForTheWriteAndARepeatConverges(t *testing.T) {
+func TestSuccessWaitsForTheWriteAndARepeatConverges(t *testing.T) {
 	r := newRig(t)
 	r.during = func() error {
 		r.marked(uncertain, none)
@@ -312,7 +312,7 @@ func TestInvariant13SuccessWaitsForTheWriteAndARepeatConverges(t *testing.T) {
 	r.check(d == r.held && d != nil && err == nil, "the repeated one is served")
 }
 
-func TestInvariant14AnErrorWithNoMessageIsStillClassified(t *testing.T) {
+func TestAnErrorWithNoMessageIsStillClassified(t *testing.T) {
 	for outcome, failed := range map[error]int32{errors.New(""): none, kerr.NotCoordinator: none, permanent(""): 0} {
 		r := newRig(t)
 		r.during = func() error { return outcome }
@@ -321,7 +321,7 @@ func TestInvariant14AnErrorWithNoMessageIsStillClassified(t *testing.T) {
 	}
 }
 
-func TestInvariant15AClockAndAFakeStoreAreEnoughEvenForOneThatHangsOrPanics(t *testing.T) {
+func TestAClockAndAFakeStoreAreEnoughEvenForOneThatHangsOrPanics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, release := newRig(t), make(chan struct{})
 		r.Store = hungStore{r, release}
