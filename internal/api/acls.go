@@ -28,10 +28,7 @@ func (a *Admin) describeACLs(c *Call, req *kmsg.DescribeACLsRequest) *kmsg.Descr
 	}
 	resp := kmsg.NewPtrDescribeACLsResponse()
 	var last *kmsg.DescribeACLsResponseResource
-	for acl := range a.Image().ACLs() {
-		if !filter.Matches(acl) {
-			continue
-		}
+	for acl := range a.Image().MatchingACLs(filter) {
 		if last == nil || last.ResourceType != acl.Type || last.ResourceName != acl.Name || last.ResourcePatternType != acl.Pattern {
 			resp.Resources = append(resp.Resources,
 				kmsg.DescribeACLsResponseResource{ResourceType: acl.Type, ResourceName: acl.Name, ResourcePatternType: acl.Pattern})

@@ -126,6 +126,11 @@ func (f Filter) Check() error {
 	return nil
 }
 
+// NamesOnePattern reports whether all that the filter selects share a type, a pattern type and a name.
+func (f Filter) NamesOnePattern() bool {
+	return f.ResourceType != kmsg.ACLResourceTypeAny && f.ResourceName != nil && (f.ResourcePatternType == literal || f.ResourcePatternType == prefixed)
+}
+
 // Matches reports whether the filter selects an ACL.
 func (f Filter) Matches(a ACL) bool {
 	is := func(want *string, have string) bool { return want == nil || *want == have }

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -16,8 +16,10 @@ import (
 type Rules struct {
 	superUsers []Principal
 	openIfNone bool
+
+	mu sync.RWMutex
 	// index is nil until the ACLs are known. Until then only super users pass.
-	index atomic.Pointer[index]
+	index *index
 }
 
 type pattern struct {
@@ -26,11 +28,41 @@ type pattern struct {
 	name     string
 }
 
+// index makes a check or a change cost the same however many ACLs there are.
 type index struct {
-	byPattern map[pattern][]ACL
-	// prefixLengths, ascending, makes a check cost a look-up for each length in
-	// use, however many ACLs there are.
-	prefixLengths []int
+	byPrincipal map[Principal]map[pattern][]ACL
+	named       map[pattern]int // How many ACLs each pattern has.
+	// prefixLengths counts the prefixed ACLs by the length of their name. A check
+	// looks up each length that is in use.
+	prefixLengths []int32
+}
+
+func (x *index) set(a ACL, stored bool) {
+	key, own := pattern{a.Type, a.Pattern == prefixed, a.Name}, x.byPrincipal[a.Principal]
+	at, change := slices.Index(own[key], a), 1
+	switch {
+	case stored == (at >= 0):
+		return
+	case !stored:
+		own[key], change = slices.Delete(own[key], at, at+1), -1
+	case own == nil:
+		own = map[pattern][]ACL{key: {a}}
+		x.byPrincipal[a.Principal] = own
+	default:
+		own[key] = append(own[key], a)
+	}
+	if len(own[key]) == 0 {
+		if delete(own, key); len(own) == 0 {
+			delete(x.byPrincipal, a.Principal)
+		}
+	}
+	if x.named[key] += change; x.named[key] == 0 {
+		delete(x.named, key)
+	}
+	if key.prefixed {
+		x.prefixLengths = append(x.prefixLengths, make([]int32, max(len(a.Name)+1-len(x.prefixLengths), 0))...)
+		x.prefixLengths[len(a.Name)] += int32(change)
+	}
 }
 
 // NewRules returns nil if the settings leave ACLs off.
@@ -49,16 +81,22 @@ func NewRules(v *config.Values) *Rules {
 
 // Load replaces the ACLs.
 func (r *Rules) Load(acls iter.Seq[ACL]) {
-	x := &index{byPattern: map[pattern][]ACL{}}
+	x := &index{byPrincipal: map[Principal]map[pattern][]ACL{}, named: map[pattern]int{}}
 	for a := range acls {
-		key := pattern{a.Type, a.Pattern == prefixed, a.Name}
-		if x.byPattern[key] = append(x.byPattern[key], a); key.prefixed {
-			x.prefixLengths = append(x.prefixLengths, len(a.Name))
-		}
+		x.set(a, true)
 	}
-	slices.Sort(x.prefixLengths)
-	x.prefixLengths = slices.Compact(x.prefixLengths)
-	r.index.Store(x)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.index = x
+}
+
+// Update follows Load, and adds or removes the changed ACLs all at once.
+func (r *Rules) Update(changed []ACL, stored func(ACL) bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, a := range changed {
+		r.index.set(a, stored(a))
+	}
 }
 
 // Allows implements Authorizer.
@@ -66,22 +104,30 @@ func (r *Rules) Allows(caller Caller, op Operation, resource Resource) bool {
 	if slices.Contains(r.superUsers, caller.Principal) {
 		return true
 	}
-	x := r.index.Load()
-	if x == nil {
-		return false
-	}
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.index != nil && r.allows(caller, op, resource)
+}
+
+func (r *Rules) allows(caller Caller, op Operation, resource Resource) bool {
+	x := r.index
+	own, shared := x.byPrincipal[caller.Principal], x.byPrincipal[everyUser]
 	var named, allowed, denied bool
 	weigh := func(prefixed bool, name string) {
-		for _, a := range x.byPattern[pattern{resource.Type, prefixed, name}] {
-			if named = true; a.decides(caller, op) {
-				allowed, denied = allowed || a.allows(), denied || !a.allows()
+		key := pattern{resource.Type, prefixed, name}
+		named = named || r.openIfNone && x.named[key] > 0
+		for _, acls := range [...][]ACL{own[key], shared[key]} {
+			for _, a := range acls {
+				if a.decides(caller, op) {
+					allowed, denied = allowed || a.allows(), denied || !a.allows()
+				}
 			}
 		}
 	}
 	weigh(false, resource.Name)
 	weigh(false, wildcard)
-	for _, length := range x.prefixLengths {
-		if length <= len(resource.Name) {
+	for length, count := range x.prefixLengths[:min(len(x.prefixLengths), len(resource.Name)+1)] {
+		if count > 0 {
 			weigh(true, resource.Name[:length])
 		}
 	}
@@ -95,16 +141,19 @@ func (r *Rules) AllowsAny(caller Caller, op Operation, kind kmsg.ACLResourceType
 	if r.Allows(caller, op, Resource{kind, unnamed}) {
 		return true
 	}
-	x := r.index.Load()
-	if x == nil {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if r.index == nil {
 		return false
 	}
-	for p := range x.byPattern {
-		if p.prefixed {
-			p.name += unnamed
-		}
-		if p.kind == kind && r.Allows(caller, op, Resource{kind, p.name}) {
-			return true
+	for _, principal := range [...]Principal{caller.Principal, everyUser} {
+		for p := range r.index.byPrincipal[principal] {
+			if p.prefixed {
+				p.name += unnamed
+			}
+			if p.kind == kind && r.allows(caller, op, Resource{kind, p.name}) {
+				return true
+			}
 		}
 	}
 	return false

@@ -1,11 +1,13 @@
 package auth
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"pgregory.net/rapid"
 
 	"github.com/millrace-io/millrace/internal/config"
 )
@@ -82,6 +84,33 @@ func TestRules(t *testing.T) {
 			t.Errorf("%s may write to some topic: %v", user, got)
 		}
 	}
+}
+
+func TestUpdatesGiveTheSameIndexAsALoad(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		updated, loaded, stored := NewRules(values(standardAuthorizer)), NewRules(values(standardAuthorizer)), map[ACL]bool{}
+		updated.Load(maps.Keys(stored))
+		updated.openIfNone = rapid.Bool().Draw(t, "open")
+		loaded.openIfNone = updated.openIfNone
+		for _, a := range rapid.SliceOf(rapid.SampledFrom(sampleACLs)).Draw(t, "toggled") {
+			if stored[a] = !stored[a]; !stored[a] {
+				delete(stored, a)
+			}
+			updated.Update([]ACL{a, a}, func(a ACL) bool { return stored[a] })
+		}
+		loaded.Load(maps.Keys(stored))
+		for _, a := range sampleACLs {
+			for _, b := range sampleACLs {
+				caller, topic := Caller{Principal: a.Principal, Host: "10.0.0.1"}, Topic(b.Name)
+				if updated.Allows(caller, b.Operation, topic) != loaded.Allows(caller, b.Operation, topic) {
+					t.Fatalf("they differ on %v, %v, %v", caller, b.Operation, topic)
+				}
+			}
+		}
+		if len(updated.index.named) != len(loaded.index.named) || len(updated.index.byPrincipal) != len(loaded.index.byPrincipal) {
+			t.Fatal("a removed ACL left an entry behind")
+		}
+	})
 }
 
 func TestADenialKnowsItsHostInAnySpelling(t *testing.T) {

@@ -49,9 +49,11 @@ func (n *Node) startAuthorizer() error {
 	n.api.SetAuthorizer(rules)
 	loaded := false
 	n.onImage(func(image *metadata.Image, delta *metadata.Delta) {
-		if delta.ACLs || !loaded {
+		if !loaded {
 			rules.Load(image.ACLs())
 			loaded = true
+		} else if len(delta.ACLs) > 0 {
+			rules.Update(delta.ACLs, image.HasACL)
 		}
 	})
 	return nil

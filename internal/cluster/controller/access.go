@@ -11,7 +11,7 @@ import (
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
-// maxFilters bounds the work of one request, since each filter visits every ACL.
+// maxFilters bounds the work of one request, since a filter may visit every ACL.
 const maxFilters = 1000
 
 // CreateACLs stores ACLs, all in one batch. Storing one again is no error.
@@ -59,11 +59,9 @@ func (m *machine) deleteACLs(filters []auth.Filter) ([]DeletedACLs, error) {
 			continue
 		}
 		var records []metadata.Record
-		for a := range m.image.ACLs() {
-			if f.Matches(a) {
-				results[i].ACLs = append(results[i].ACLs, a)
-				records = append(records, metadata.Record{RemoveACL: &a})
-			}
+		for a := range m.image.MatchingACLs(f) {
+			results[i].ACLs = append(results[i].ACLs, a)
+			records = append(records, metadata.Record{RemoveACL: &a})
 		}
 		m.writeEach(records)
 	}

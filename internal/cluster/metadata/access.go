@@ -3,6 +3,8 @@ package metadata
 import (
 	"fmt"
 	"iter"
+	"strconv"
+	"strings"
 
 	"github.com/millrace-io/millrace/internal/auth"
 )
@@ -15,6 +17,23 @@ func accountKey(a auth.Account) string { return fmt.Sprintf("%q %d", a.User, a.M
 
 // ACLs yields every ACL. Those of one resource pattern are neighbours.
 func (m *Image) ACLs() iter.Seq[auth.ACL] { return m.acls.values() }
+
+// MatchingACLs yields those that a filter selects. One that names a single resource
+// pattern, as tools do to remove an ACL, visits no others.
+func (m *Image) MatchingACLs(f auth.Filter) iter.Seq[auth.ACL] {
+	prefix := ""
+	if f.NamesOnePattern() {
+		prefix = fmt.Sprintf("%d %d %q ", f.ResourceType, f.ResourcePatternType, *f.ResourceName)
+		if f.Principal != nil {
+			prefix += strconv.Quote(*f.Principal)
+		}
+	}
+	return func(yield func(auth.ACL) bool) {
+		m.acls.Ascend(prefix, func(key string, a auth.ACL) bool {
+			return strings.HasPrefix(key, prefix) && (!f.Matches(a) || yield(a))
+		})
+	}
+}
 
 // ACLCount returns the number of ACLs.
 func (m *Image) ACLCount() int { return m.acls.Len() }

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -21,8 +22,8 @@ type Delta struct {
 	BrokerSettings bool
 	// Groups lists the groups whose overrides changed.
 	Groups []string
-	// ACLs is set if any came or went.
-	ACLs bool
+	// ACLs lists those that came or went.
+	ACLs []auth.ACL
 }
 
 // TopicDelta is the change to one topic id.
@@ -81,7 +82,12 @@ func (b *builder) delta(old *Image) *Delta {
 	d.Groups = slices.DeleteFunc(slices.Compact(b.touchedGroups), func(id string) bool {
 		return maps.Equal(old.groupSettings.get(id), b.groupSettings.get(id))
 	})
-	d.ACLs = slices.ContainsFunc(b.touchedACLs, func(key string) bool { return old.acls.get(key) != b.acls.get(key) })
+	slices.Sort(b.touchedACLs)
+	for _, key := range slices.Compact(b.touchedACLs) {
+		if was, is := old.acls.get(key), b.acls.get(key); was != is {
+			d.ACLs = append(d.ACLs, cmp.Or(was, is))
+		}
+	}
 	return d
 }
 
