@@ -6,6 +6,7 @@ import (
 	"hash/crc32"
 	"net"
 	"os"
+	"os/exec"
 	"regexp"
 	"strconv"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/node/nodetest"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/interop/harness"
 )
 
@@ -94,5 +96,43 @@ func TestStalledAndInflatingRequestsLeaveOthersWorking(t *testing.T) {
 	peak, _ := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
 	if t.Logf("peak memory: %d MiB", peak>>10); peak > 1<<20 {
 		t.Error("the broker took over 1 GiB")
+	}
+}
+
+func TestIdleConnectionsLeaveFileHandlesForLogs(t *testing.T) {
+	t.Parallel()
+	const files, partitions = 256, 200
+	broker := harness.StartProcess(t, "millrace", exec.Command("sh", "-c", `ulimit -n "$0" && exec "$@"`, strconv.Itoa(files),
+		harness.Binary(t), "serve", "--data-dir", t.TempDir(), "--listen", "127.0.0.1:0", "--console", "off"))
+	broker.WaitOutput("millrace ready")
+	address := regexp.MustCompile(`ready on (\S+)`).FindStringSubmatch(broker.Stdout())[1]
+	dial := func() *nodetest.Conn {
+		socket, err := net.Dial("tcp", address)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return nodetest.NewConn(t, socket)
+	}
+	writer := dial()
+	nodetest.Do[kmsg.Response](writer, &kmsg.CreateTopicsRequest{
+		Version: 7, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "orders", NumPartitions: partitions, ReplicationFactor: 1}},
+	})
+	// An answer or a refusal shows that the broker has accepted the connection.
+	for range files {
+		idle := dial()
+		_ = idle.SetDeadline(time.Now().Add(10 * time.Second))
+		if _, err := idle.Try(kmsg.NewPtrApiVersionsRequest()); err != nil {
+			break
+		}
+	}
+	for partition := range int32(partitions) {
+		var records batch.Builder
+		records.Add(time.Now().UnixMilli(), nil, []byte("value"))
+		resp := nodetest.Do[*kmsg.ProduceResponse](writer, &kmsg.ProduceRequest{Version: 12, Acks: -1, TimeoutMillis: 10_000, Topics: []kmsg.ProduceRequestTopic{{
+			Topic: "orders", Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: records.Build()}},
+		}}})
+		if code := resp.Topics[0].Partitions[0].ErrorCode; code != 0 {
+			t.Fatalf("partition %d: %v", partition, kerr.ErrorForCode(code))
+		}
 	}
 }

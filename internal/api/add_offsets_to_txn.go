@@ -21,10 +21,13 @@ func (a *Transactions) addOffsetsToTxn(c *Call, req *kmsg.AddOffsetsToTxnRequest
 
 func (a *Transactions) enrolGroup(c *Call, req *kmsg.AddOffsetsToTxnRequest) error {
 	// A client may get here before it has looked for any group coordinator.
-	if a.Image().Topic(protocol.OffsetsTopic) == nil && a.EnsureInternal(c.Context(), protocol.OffsetsTopic) != nil {
+	// The topic may exist and yet be missing here, if this node's metadata lags.
+	_ = a.EnsureInternal(c.Context(), protocol.OffsetsTopic)
+	topic := a.Image().Topic(protocol.OffsetsTopic)
+	if topic == nil {
 		return kerr.CoordinatorNotAvailable
 	}
-	count := int32(len(a.Image().Topic(protocol.OffsetsTopic).Partitions))
+	count := int32(len(topic.Partitions))
 	partition := protocol.TopicPartition{Topic: protocol.OffsetsTopic, Partition: protocol.CoordinatorPartition(req.Group, count)}
 	return a.Service.Enrol(c.Context(), req.TransactionalID, txn.Producer{ID: req.ProducerID, Epoch: req.ProducerEpoch},
 		[]protocol.TopicPartition{partition})

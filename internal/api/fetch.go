@@ -61,6 +61,8 @@ func (a *Partitions) serveFetch(c *Call, req *kmsg.FetchRequest, buf []byte, out
 		// A follower sees uncommitted records, and its word commits them.
 		if access = nil; c.session != nil && c.reach&InterBrokerListener == 0 || !c.Allowed(auth.ClusterAction, auth.Cluster) {
 			access = func(string) error { return kerr.TopicAuthorizationFailed }
+			// Nor may it start, end or wake a follower's session.
+			req.ReplicaID, req.ReplicaState.ID, req.SessionID, req.SessionEpoch = -1, -1, 0, -1
 		}
 	}
 	answer := fetchAnswer{

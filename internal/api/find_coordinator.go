@@ -19,7 +19,7 @@ const coordinatorCreationHold = 2 * time.Second
 // Coordinators tells clients which broker holds a group or a transactional id.
 type Coordinators struct {
 	Image func() *metadata.Image
-	// EnsureTopic returns once Image has the internal topic.
+	// EnsureTopic returns once the internal topic exists. Image may lag.
 	EnsureTopic func(ctx context.Context, name string) error
 }
 
@@ -70,7 +70,7 @@ func (a *Coordinators) locate(ctx context.Context, c *Call, keyType int8, key st
 	image := a.Image()
 	topic := image.Topic(name)
 	if topic == nil {
-		return none, protocol.Errorf(kerr.CoordinatorNotAvailable, "%s has just been deleted; retry", name)
+		return none, protocol.Errorf(kerr.CoordinatorNotAvailable, "this node has yet to learn of %s; retry", name)
 	}
 	index := protocol.CoordinatorPartition(key, int32(len(topic.Partitions)))
 	leader := image.Broker(topic.Partition(index).Leader)

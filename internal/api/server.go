@@ -5,6 +5,7 @@ package api
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 
@@ -13,10 +14,14 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
+	"github.com/millrace-io/millrace/internal/wire/transport"
 )
 
 // Server is the table of APIs that a node serves.
 type Server struct {
+	// Logger reports a bug that a call from inside the process meets.
+	Logger *slog.Logger
+
 	authorizer atomic.Pointer[auth.Authorizer] // Nil when everything is allowed.
 
 	routes map[int16]*route
@@ -24,7 +29,9 @@ type Server struct {
 }
 
 // NewServer returns a server with no APIs.
-func NewServer() *Server { return &Server{routes: map[int16]*route{}, ready: make(chan struct{})} }
+func NewServer() *Server {
+	return &Server{Logger: slog.New(slog.DiscardHandler), routes: map[int16]*route{}, ready: make(chan struct{})}
+}
 
 // SetAuthorizer turns authorization on.
 func (s *Server) SetAuthorizer(a auth.Authorizer) { s.authorizer.Store(&a) }
@@ -65,7 +72,8 @@ func (s *Server) Versions(reach Reach) []kmsg.ApiVersionsResponseApiKey {
 
 // Call answers a request from inside the process, without encoding it. The
 // handler may keep the request. Listener decides which addresses an answer names.
-func (s *Server) Call(ctx context.Context, caller auth.Caller, listener string, req kmsg.Request) (kmsg.Response, error) {
+func (s *Server) Call(ctx context.Context, caller auth.Caller, listener string, req kmsg.Request) (_ kmsg.Response, err error) {
+	defer transport.Contain(s.Logger, &err)
 	r := s.routes[req.Key()]
 	if r == nil || r.typed == nil || !r.serves(req.GetVersion()) {
 		return nil, unsupported(req.Key(), req.GetVersion())

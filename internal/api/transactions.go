@@ -18,7 +18,7 @@ type Transactions struct {
 	Service  *txn.Service
 	Replicas *replica.Manager
 	Image    func() *metadata.Image
-	// EnsureInternal returns once Image has the internal topic.
+	// EnsureInternal returns once the internal topic exists. Image may lag.
 	EnsureInternal func(ctx context.Context, name string) error
 	// MarkOffsets writes a marker through the group coordinator, which has offsets
 	// waiting on it, and returns once it is committed.

@@ -29,7 +29,7 @@ var (
 	QueuedMaxRequestBytes = broker("queued.max.request.bytes", long(-1), "268435456",
 		"The memory for all large requests being read or handled; -1 for no limit.")
 	MaxConnections = broker("max.connections", integer(0), "100000",
-		"The most connections to the client listeners. Further ones are closed at once.")
+		"The most connections to the client listeners. It is lowered to 5/16 of the limit on open files. When all are taken, the address with the most gives way to others.")
 	MaxConnectionsPerIP = broker("max.connections.per.ip", integer(0), maxInt32,
 		"The most connections from one address.")
 	ConnectionsMaxIdle = broker("connections.max.idle.ms", millis(long(-1)), "600000",

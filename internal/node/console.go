@@ -107,7 +107,7 @@ func (n *Node) startConsole() error {
 	}
 	w.requests, w.started = n.api.Meter(), time.Now()
 	cfg := console.Config{
-		NodeID: n.cfg.ID, Loopback: w.loopback, Hosts: w.options.Hosts,
+		NodeID: n.cfg.ID, Loopback: w.loopback, Hosts: w.options.Hosts, Files: fileShare(consoleSixteenths),
 		Inspector: n.inspector, Unready: n.unready, Metrics: n.writeMetrics, Logger: n.log,
 	}
 	for _, l := range n.cfg.Listeners {

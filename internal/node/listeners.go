@@ -54,16 +54,26 @@ func (n *Node) bind() error {
 			n.cfg.Voters[0].Endpoint = l.Advertised
 		}
 	}
-	n.listeners.clients = newBudget(n.cfg.Values)
+	v, most := n.cfg.Values, fileShare(clientSixteenths)
+	if int(config.MaxConnections.Get(v)) > most {
+		if config.MaxConnections.IsSet(v) {
+			n.log.Warn("max.connections is more than the limit on open files allows; raise that limit", "connections", most)
+		}
+		n.cfg.Values = v.With(config.Static, map[string]string{config.MaxConnections.Name(): strconv.Itoa(most)})
+	}
+	n.listeners.clients = transport.NewBudget(limitsOf(n.cfg.Values))
 	return nil
 }
 
 func (n *Node) serve() {
+	n.api.Logger = n.log
 	for i, l := range n.cfg.Listeners {
 		reach, budget := api.ClientListener, n.listeners.clients
 		if l.Controller {
 			// Clients must not be able to crowd out the quorum.
-			reach, budget = api.ControllerListener, newBudget(nil)
+			limits := limitsOf(nil)
+			limits.Connections = fileShare(quorumSixteenths)
+			reach, budget = api.ControllerListener, transport.NewBudget(limits)
 		} else if l.Name == n.cfg.InterBroker {
 			reach |= api.InterBrokerListener
 		}
@@ -79,8 +89,18 @@ func (n *Node) serve() {
 	}
 }
 
-func newBudget(v *config.Values) *transport.Budget {
-	return transport.NewBudget(transport.Limits{
+// Connections' shares of the process's file handles. Logs have eight sixteenths,
+// and one is left for calls to other nodes and for the metadata.
+const (
+	clientSixteenths  = 5
+	quorumSixteenths  = 1
+	consoleSixteenths = 1
+)
+
+func fileShare(sixteenths int) int { return max(int(min(openFileLimit(), 1<<24))*sixteenths/16, 1) }
+
+func limitsOf(v *config.Values) transport.Limits {
+	return transport.Limits{
 		RequestBytes:        int(config.SocketRequestMaxBytes.Get(v)),
 		ControlRequestBytes: int(config.ControlRequestMaxBytes.Get(v)),
 		QueuedBytes:         config.QueuedMaxRequestBytes.Get(v),
@@ -88,5 +108,5 @@ func newBudget(v *config.Values) *transport.Budget {
 		ConnectionsPerIP:    int(config.MaxConnectionsPerIP.Get(v)),
 		Idle:                config.ConnectionsMaxIdle.Get(v),
 		Stall:               config.SocketStallTimeout.Get(v),
-	})
+	}
 }

@@ -143,7 +143,9 @@ func (f *fetch) openSession() (err error) {
 		} else if replica >= 0 && partitions == 0 {
 			cache.releaseFollower(replica)
 		}
-		f.session = cache.start(replica, byID, req.SessionEpoch == firstEpoch && partitions > 0, partitions, f.settings.sessionSlots)
+		// Followers' sessions have no common limit, so only registered brokers get them.
+		wanted := req.SessionEpoch == firstEpoch && partitions > 0 && (replica < 0 || f.m.cluster.Load().Broker(replica) != nil)
+		f.session = cache.start(replica, byID, wanted, partitions, f.settings.sessionSlots)
 	}
 
 	s := f.session

@@ -16,7 +16,8 @@ import (
 const (
 	// sessionIdleLimit is how long an unused session is kept.
 	sessionIdleLimit = 2 * time.Minute
-	// maxSessionPartitions bounds the partitions in all consumers' sessions.
+	// maxSessionPartitions bounds the partitions in all consumers' sessions
+	// together, and in each of a follower's.
 	maxSessionPartitions = 1 << 19
 	// maxFollowerSessions leaves room for a broker's live sessions and the ones
 	// that it has just abandoned.
@@ -170,7 +171,7 @@ func (c *sessionCache) start(replica int32, byID, wanted bool, partitions, slots
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !s.isFollower() && (c.consumers >= slots || c.partitions+partitions > maxSessionPartitions) {
+	if len(c.followers[replica]) >= maxFollowerSessions || !s.isFollower() && (c.consumers >= slots || c.partitions+partitions > maxSessionPartitions) {
 		return s
 	}
 	if c.byID == nil {
@@ -221,6 +222,8 @@ func (c *sessionCache) finish(s *session, now time.Time) {
 		if c.partitions > maxSessionPartitions {
 			c.remove(s)
 		}
+	} else if c.byID[s.id] == s && len(s.cursors) > maxSessionPartitions {
+		c.remove(s)
 	}
 	kept := c.byID[s.id] == s
 	c.mu.Unlock()

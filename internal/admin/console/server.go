@@ -3,6 +3,7 @@
 package console
 
 import (
+	"cmp"
 	"context"
 	"embed"
 	"io"
@@ -39,6 +40,8 @@ type Config struct {
 	Loopback bool
 	// Hosts are the names that a Host header may give, besides localhost.
 	Hosts []string
+	// Files, unless zero, is how many file handles its connections may take.
+	Files int
 	// Login is nil if nobody logs in. LoginDelay slows each failure.
 	Login      func(user, password string) (auth.Principal, bool)
 	LoginDelay time.Duration
@@ -83,7 +86,7 @@ func Serve(socket net.Listener, cfg Config) *Server {
 func (s *Server) track(conn net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
-		if s.running.Add(1); s.open.Add(1) > maxConnections {
+		if s.running.Add(1); int(s.open.Add(1)) > min(maxConnections, cmp.Or(s.cfg.Files, maxConnections)) {
 			_ = conn.Close() // The server sees it fail, and reports it closed.
 		}
 	case http.StateClosed:

@@ -2,8 +2,11 @@ package transport
 
 import (
 	"context"
+	"errors"
+	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 const (
@@ -20,6 +23,7 @@ type conn struct {
 	ctx     context.Context
 	cancel  context.CancelCauseFunc
 	handler Handler
+	log     *slog.Logger
 	reader  frameReader
 	writer  replyWriter
 
@@ -38,8 +42,8 @@ func (c *conn) run() error {
 	var err error
 	for err == nil {
 		err = c.serveOne()
-		c.reader.release()
 	}
+	c.reader.release()
 	// Replies to the good requests before a bad one are still owed.
 	_ = c.flush()
 	if c.deferred != nil {
@@ -64,6 +68,9 @@ func (c *conn) serveOne() error {
 	if err != nil {
 		return err
 	}
+	if memory := c.reader.memory; memory == c.reader.budget.control {
+		defer c.yieldTo(memory)()
+	}
 	if !isProduce(frame) {
 		c.drained.Wait() // It must see what the writes before it did.
 	}
@@ -73,7 +80,8 @@ func (c *conn) serveOne() error {
 	}
 	out := c.out
 	out.begin()
-	err = c.handler.Handle(frame, out)
+	err = c.handle(frame, out)
+	c.reader.release()
 	switch {
 	case out.finish != nil:
 		c.enqueue()
@@ -84,6 +92,37 @@ func (c *conn) serveOne() error {
 		err = out.hangUp
 	}
 	return err
+}
+
+// yieldTo ends the connection if its request waits, as a fetch or a join may for
+// minutes, on memory that others want.
+func (c *conn) yieldTo(m *memory) func() {
+	ctx, stop := context.WithCancel(c.ctx)
+	timer := time.AfterFunc(contendedStall, func() {
+		for ctx.Err() == nil && !m.contended() {
+			select {
+			case <-time.After(contendedStall):
+			case <-ctx.Done():
+			}
+		}
+		if ctx.Err() == nil {
+			c.cancel(errors.New("a large request was parked on memory that others need; raise queued.max.request.bytes"))
+		}
+	})
+	return func() {
+		timer.Stop()
+		stop()
+	}
+}
+
+func (c *conn) handle(frame []byte, out *Response) (err error) {
+	defer Contain(c.log, &err)
+	return c.handler.Handle(frame, out)
+}
+
+func (c *conn) finish(out *Response) (err error) {
+	defer Contain(c.log, &err)
+	return out.finish(out)
 }
 
 func (c *conn) flush() error {
@@ -114,7 +153,7 @@ func (c *conn) sendDeferred() {
 	var err error
 	for out := range c.deferred {
 		if out.finish != nil {
-			if failed := out.finish(out); err == nil {
+			if failed := c.finish(out); err == nil {
 				err = failed
 			}
 			out.end()

@@ -1,9 +1,12 @@
 package transport
 
 import (
+	"container/list"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"math"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,24 +33,29 @@ type Budget struct {
 	ordinary, oversize *memory
 	// Nor can clients that have not logged in starve those that have.
 	strangers *memory
+	// Nor can requests without records, which may wait for minutes, starve writes.
+	control *memory
 
 	mu     sync.Mutex
 	total  int
-	byHost map[string]int
+	byHost map[string]*list.List // Of net.Conn, the oldest first.
+	// greediest is the address that last opened a connection while it had the most.
+	greediest string
 }
 
 // NewBudget returns an unspent budget.
 func NewBudget(limits Limits) *Budget {
-	half := limits.QueuedBytes / 2
+	eighth := limits.QueuedBytes / 8
 	if limits.QueuedBytes <= 0 {
-		half = math.MaxInt64
+		eighth = math.MaxInt64 / 8
 	}
 	return &Budget{
 		Limits:    limits,
-		ordinary:  &memory{free: semaphore.NewWeighted(max(half, maxPooledBytes))},
-		oversize:  &memory{free: semaphore.NewWeighted(max(half, int64(limits.RequestBytes)))},
+		ordinary:  &memory{free: semaphore.NewWeighted(max(4*eighth, maxPooledBytes))},
+		oversize:  &memory{free: semaphore.NewWeighted(max(3*eighth, int64(limits.RequestBytes)))},
+		control:   &memory{free: semaphore.NewWeighted(max(eighth, int64(limits.ControlRequestBytes)))},
 		strangers: &memory{free: semaphore.NewWeighted(strangersBytes)},
-		byHost:    map[string]int{},
+		byHost:    map[string]*list.List{},
 	}
 }
 
@@ -58,33 +66,69 @@ func (b *Budget) OpenConnections() int {
 	return b.total
 }
 
-func (b *Budget) admit(host string) error {
+// admit counts a connection until leave. When all are taken, an address that has
+// far more than the newcomer's gives up its newest, so one client cannot lock the
+// others out.
+func (b *Budget) admit(host string, socket net.Conn) (leave func(), err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.total >= b.Connections {
-		return fmt.Errorf("%d connections are open; raise max.connections to allow more", b.total)
+	own := b.count(host)
+	switch {
+	case own >= b.ConnectionsPerIP:
+		return nil, fmt.Errorf("%d connections are open from this address; raise max.connections.per.ip to allow more", own)
+	case b.total < b.Connections:
+	case b.count(b.greediest) > 2*own+1:
+		newest := b.byHost[b.greediest].Back()
+		hangUp(newest.Value.(net.Conn))
+		b.remove(b.greediest, newest)
+	default:
+		return nil, fmt.Errorf("%d connections are open; raise max.connections, and the limit on open files, to allow more", b.total)
 	}
-	if n := b.byHost[host]; n >= b.ConnectionsPerIP {
-		return fmt.Errorf("%d connections are open from this address; raise max.connections.per.ip to allow more", n)
+	if own == 0 {
+		b.byHost[host] = list.New()
 	}
-	b.total++
-	b.byHost[host]++
-	return nil
+	entry := b.byHost[host].PushBack(socket)
+	if b.total++; own >= b.count(b.greediest) {
+		b.greediest = host
+	}
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.remove(host, entry)
+	}, nil
 }
 
-func (b *Budget) leave(host string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.total--
-	if b.byHost[host]--; b.byHost[host] == 0 {
+func (b *Budget) count(host string) int {
+	if sockets := b.byHost[host]; sockets != nil {
+		return sockets.Len()
+	}
+	return 0
+}
+
+func (b *Budget) remove(host string, entry *list.Element) {
+	if entry.Value == nil {
+		return
+	}
+	b.byHost[host].Remove(entry)
+	if b.total, entry.Value = b.total-1, nil; b.count(host) == 0 {
 		delete(b.byHost, host)
 	}
 }
 
-func (b *Budget) memoryFor(size int, stranger bool) *memory {
+// hangUp skips TLS's farewell, which a peer that does not read can hold up.
+func hangUp(socket net.Conn) {
+	if secure, ok := socket.(*tls.Conn); ok {
+		socket = secure.NetConn()
+	}
+	_ = socket.Close()
+}
+
+func (b *Budget) memoryFor(size int, stranger, records bool) *memory {
 	switch {
 	case stranger:
 		return b.strangers
+	case !records:
+		return b.control
 	case size <= maxPooledBytes:
 		return b.ordinary
 	default:

@@ -36,12 +36,13 @@ var errIdle = errors.New("idle for longer than connections.max.idle.ms")
 type frameReader struct {
 	conn   net.Conn
 	budget *Budget
-	// stranger is set until the client has logged in. It changes only after release.
+	// stranger is set until the client has logged in.
 	stranger bool
 	own      []byte
 	r, w     int // The unread part of own.
 
 	large    *[]byte
+	memory   *memory // What large is reserved from.
 	reserved int
 }
 
@@ -137,12 +138,15 @@ func (f *frameReader) fill(ctx context.Context, need int) error {
 }
 
 func (f *frameReader) readLarge(ctx context.Context, size int) ([]byte, error) {
-	memory := f.budget.memoryFor(size, f.stranger)
+	if err := f.fill(ctx, sizeBytes+minFrameBytes); err != nil {
+		return nil, err
+	}
+	memory := f.budget.memoryFor(size, f.stranger, carriesRecords(f.own[f.r+sizeBytes:]))
 	if err := memory.reserve(ctx, size, f.budget.Stall); err != nil {
 		return nil, err
 	}
 	// An oversize request is only believed as its bytes arrive.
-	f.reserved, f.large = size, getBuffer(min(size, maxPooledBytes))
+	f.memory, f.reserved, f.large = memory, size, getBuffer(min(size, maxPooledBytes))
 	have := copy(*f.large, f.own[f.r+sizeBytes:f.w])
 	f.r, f.w = 0, 0
 
@@ -193,7 +197,7 @@ func stalled(silence time.Duration) error {
 func (f *frameReader) release() {
 	if f.large != nil {
 		putBuffer(f.large)
-		f.budget.memoryFor(f.reserved, f.stranger).release(f.reserved)
-		f.large = nil
+		f.memory.release(f.reserved)
+		f.large, f.memory = nil, nil
 	}
 }

@@ -92,7 +92,7 @@ func (s *Server) accept() {
 			return
 		}
 		if err == nil {
-			s.running.Go(func() { s.serve(socket) })
+			s.admit(socket)
 			continue
 		}
 		s.warn("Cannot accept a connection", s.listener.Addr(), err)
@@ -104,18 +104,26 @@ func (s *Server) accept() {
 	}
 }
 
-func (s *Server) serve(socket net.Conn) {
-	defer socket.Close()
+// admit runs in the accepting goroutine, so that a burst of refused connections
+// holds one file handle at a time.
+func (s *Server) admit(socket net.Conn) {
 	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
-	err := s.budget.admit(host)
+	leave, err := s.budget.admit(host, socket)
 	if err != nil {
 		s.warn("Refused a connection", socket.RemoteAddr(), err)
+		hangUp(socket)
 		return
 	}
-	defer s.budget.leave(host)
-	defer s.track(socket)()
+	s.running.Go(func() {
+		defer socket.Close()
+		defer leave()
+		s.serve(socket, Peer{Host: host})
+	})
+}
 
-	peer := Peer{Host: host}
+func (s *Server) serve(socket net.Conn, peer Peer) {
+	defer s.track(socket)()
+	var err error
 	if peer.Certificate, err = s.handshake(socket); err != nil {
 		if !isOrdinaryEnd(err) {
 			s.warn("A TLS handshake failed", socket.RemoteAddr(), err)
@@ -123,6 +131,7 @@ func (s *Server) serve(socket net.Conn) {
 		return
 	}
 	c := &conn{
+		log:    s.log,
 		reader: frameReader{conn: socket, budget: s.budget, own: make([]byte, ownBufferBytes)},
 		writer: replyWriter{conn: socket, stall: s.budget.Stall, direct: newDirectWriter(socket)},
 	}

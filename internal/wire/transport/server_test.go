@@ -256,6 +256,61 @@ func TestConnectionLimits(t *testing.T) {
 	}
 }
 
+func TestOneAddressCannotLockOthersOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limits, fabric := testLimits, memnet.New()
+		limits.Connections = 10
+		server, dialGreedily := serve(t, fabric.Host("a"), "a:1", limits, echo)
+		for range 20 {
+			dialGreedily()
+		}
+		synctest.Wait()
+		other, err := fabric.Host("b").Dial(t.Context(), "a:1")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer other.Close()
+		send(other, request(otherKey, "in"))
+		expect(t, other, "in")
+		expectClosed(t, dialGreedily(), 0)
+		if open := server.budget.OpenConnections(); open != limits.Connections {
+			t.Errorf("%d connections are open", open)
+		}
+	})
+}
+
+func TestASlipInAHandlerClosesOnlyItsConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, dial := serveInMemory(t, testLimits, func(ctx context.Context, payload []byte, out *Response) error {
+			slip := func(out *Response) error { return echo(ctx, out.Buf[cap(out.Buf)+1:], out) }
+			switch string(payload) {
+			case "at once":
+				return slip(out)
+			case "deferred":
+				out.Defer(slip)
+			}
+			return echo(ctx, payload, out)
+		})
+		for _, when := range []string{"at once", "deferred"} {
+			c, other := dial(), dial()
+			send(c, request(produceKey, when))
+			expectClosed(t, c, 0)
+			send(other, request(otherKey, "alive"))
+			expect(t, other, "alive")
+		}
+	})
+}
+
+func TestABrokenInvariantIsNotContained(t *testing.T) {
+	defer func() {
+		if cause := recover(); cause != "broken" {
+			t.Errorf("recovered %v", cause)
+		}
+	}()
+	defer Contain(slog.New(slog.DiscardHandler), new(error))
+	panic("broken")
+}
+
 func TestAClientThatNeverReadsIsDropped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		released := make(chan struct{})
