@@ -47,6 +47,9 @@ require (
 	golang.org/x/text v0.44.0 // indirect
 )
 
-require github.com/millrace-io/millrace v0.0.0
+require (
+	github.com/millrace-io/millrace v0.0.0
+	github.com/segmentio/kafka-go v0.4.51
+)
 
 replace github.com/millrace-io/millrace => ../

@@ -26,6 +26,9 @@ func (f *fetch) read(c *cursor, r *Fetched, maxBytes int, atLeastOne bool) error
 	}
 
 	options := commitlog.ReadOptions{From: c.offset, Limit: commitlog.ToHighWatermark, MaxBytes: maxBytes, AtLeastOne: atLeastOne}
+	// Such a consumer may be kafka-go, which starts over after an answer of only empty
+	// batches. Java's, which waits to be taken to the end, always asks for a session.
+	options.RecordsOnly = f.req.Version < followerReadsVersion && f.req.SessionEpoch == finalEpoch
 	if c.session.isFollower() {
 		options.Limit = commitlog.ToEnd
 	} else if f.req.IsolationLevel == readCommitted {

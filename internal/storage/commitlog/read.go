@@ -40,6 +40,8 @@ type ReadOptions struct {
 	Limit      Limit
 	MaxBytes   int
 	AtLeastOne bool // Return the first batch even if it is above MaxBytes.
+	// RecordsOnly withholds even the empty batch that takes a consumer to its limit.
+	RecordsOnly bool
 }
 
 // Range is a run of whole batches. It keeps their file open, even if the
@@ -55,6 +57,7 @@ type Range struct {
 	file     vfs.File
 	position int64
 	copied   []byte
+	skipped  bool // Nothing before Next is of use to the reader.
 }
 
 // File returns where the batches lie, for sendfile. The file is nil if the
@@ -86,7 +89,18 @@ var errTruncated = protocol.Errorf(kerr.NotLeaderForPartition, "the log was trun
 
 // Read returns batches from one segment, starting with the one that holds From
 // or, in a gap, the next. Offsets is set even with an error.
+// Only a follower gets every batch that compaction has emptied.
 func (l *Log) Read(o ReadOptions) (Range, error) {
+	for {
+		r, err := l.readAt(o)
+		if err != nil || !r.skipped {
+			return r, err
+		}
+		o.From = r.Next
+	}
+}
+
+func (l *Log) readAt(o ReadOptions) (Range, error) {
 	l.mu.Lock()
 	r := Range{Next: o.From, Offsets: l.offsets()}
 	limit := r.Offsets.Limit(o.Limit)
@@ -108,6 +122,14 @@ func (l *Log) Read(o ReadOptions) (Range, error) {
 	if err != nil {
 		v.release()
 		return r, l.readError(&v, err)
+	}
+	if o.Limit != ToEnd && to.position > from.position && v.segment.thinned.Load() {
+		if r.Next = v.skipSpent(o, from, limit); r.Next > o.From {
+			v.release()
+			r.skipped = true
+			return r, nil
+		}
+		to = v.beforeEmptyRun(from, to)
 	}
 	r.Size, r.Next = int(to.position-from.position), max(o.From, min(to.offset, limit))
 	if r.More = r.Next < limit; r.Size == 0 {

@@ -2,6 +2,7 @@ package commitlog
 
 import (
 	"sort"
+	"sync/atomic"
 
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -41,6 +42,9 @@ type segment struct {
 	file  *handle
 	index *index // Nil until needed, but never for the active segment.
 
+	// thinned is set once a batch that compaction took records from has been seen.
+	thinned atomic.Bool
+
 	used     bool // Read since the last Maintain.
 	reported bool // Its damage has been logged.
 }
@@ -59,6 +63,7 @@ func (l *Log) newSegment(info segmentInfo) *segment {
 
 // extend accounts for a batch at the segment's end. Its header is enough.
 func (s *segment) extend(b batch.Batch, indexInterval, now int64) {
+	s.noteThinning(b)
 	entries := s.index.entries
 	if len(entries) == 0 || s.Size-entries[len(entries)-1].position >= indexInterval {
 		s.index.entries = append(entries, entry{boundary{b.BaseOffset(), s.Size}, s.MaxTimestamp})

@@ -130,9 +130,11 @@ func (v *view) verify(from, to boundary) (boundary, error) {
 			blockEnd = x.entries[i+1].position
 		}
 		for s.at = x.entries[i].boundary; s.at.position < blockEnd; {
-			if _, err := s.next(); err != nil {
+			b, err := s.next()
+			if err != nil {
 				return s.at, err
 			}
+			v.segment.noteThinning(b)
 		}
 		x.verified[i].Store(true)
 	}

@@ -37,6 +37,8 @@ type inflater struct {
 	total  int
 	limit  int
 	buffer []byte
+	// oneMember refuses bytes after the first member of a gzip stream.
+	oneMember bool
 
 	source bytes.Reader
 	gzip   *gzip.Reader
@@ -49,12 +51,25 @@ var inflaters = sync.Pool{New: func() any { return &inflater{buffer: make([]byte
 
 func inflate(codec Codec, packed []byte, limit int) (*inflater, error) {
 	z := inflaters.Get().(*inflater)
-	z.codec, z.total, z.limit = codec, 0, limit
+	z.codec, z.total, z.limit, z.oneMember = codec, 0, limit, false
 	z.source.Reset(packed)
 	if err := z.start(packed); err != nil {
-		return nil, z.broken(err)
+		return nil, undecodable(z.codec, err)
 	}
 	return z, nil
+}
+
+// inflateNew is inflate for a batch that a producer has just sent.
+func inflateNew(codec Codec, packed []byte, limit int) (*inflater, error) {
+	if err := checkFraming(codec, packed); err != nil {
+		return nil, undecodable(codec, err)
+	}
+	z, err := inflate(codec, packed, limit)
+	if err == nil && codec == Gzip {
+		z.gzip.Multistream(false) // Only decoding shows where a member ends.
+		z.oneMember = true
+	}
+	return z, err
 }
 
 func (z *inflater) start(packed []byte) (err error) {
@@ -70,12 +85,6 @@ func (z *inflater) start(packed []byte) (err error) {
 		z.snappy.reset(packed, z.limit)
 		return nil
 	case LZ4:
-		// The library reads more kinds of frame than a Java consumer can.
-		const frameMagic, independentBlocks = "\x04\x22\x4d\x18", 0x20
-		if len(packed) <= len(frameMagic) || string(packed[:len(frameMagic)]) != frameMagic ||
-			packed[len(frameMagic)]&independentBlocks == 0 {
-			return errors.New("it is not a frame of independent blocks")
-		}
 		if z.lz4 == nil {
 			z.lz4 = lz4.NewReader(nil)
 		}
@@ -95,8 +104,8 @@ func (z *inflater) start(packed []byte) (err error) {
 	}
 }
 
-func (z *inflater) broken(err error) error {
-	return invalid("the records cannot be decompressed as %v: %v; check the producer's compression library", z.codec, err)
+func undecodable(codec Codec, err error) error {
+	return invalid("the records cannot be decompressed as %v: %v; check the producer's compression library", codec, err)
 }
 
 // fill reads until p is full or the records end, which is not an error.
@@ -104,12 +113,15 @@ func (z *inflater) fill(p []byte) (n int, err error) {
 	for n < len(p) && z.reader != nil {
 		more, err := z.reader.Read(p[n:])
 		n += more
+		if err == io.EOF && z.oneMember && z.source.Len() > 0 {
+			err = errSeveralFrames
+		}
 		if err == io.EOF {
 			z.reader = nil
 		} else if errors.Is(err, errBlockTooLarge) {
 			return 0, z.tooLarge()
 		} else if err != nil {
-			return 0, z.broken(err)
+			return 0, undecodable(z.codec, err)
 		}
 	}
 	if n > z.limit-z.total {

@@ -47,7 +47,7 @@ type snappyReader struct {
 
 func (s *snappyReader) reset(source []byte, limit int) {
 	s.source, s.limit, s.unread = source, limit, nil
-	s.framed = len(source) >= len(xerialHeader) && bytes.HasPrefix(source, []byte(xerialHeader[:xerialMagicSize]))
+	s.framed = isXerial(source)
 	if s.framed {
 		s.source = source[len(xerialHeader):]
 	}
@@ -94,4 +94,8 @@ func (s *snappyReader) nextBlock() (packed []byte, size int, err error) {
 		err = errBlockTooLarge
 	}
 	return packed, size, err
+}
+
+func isXerial(packed []byte) bool {
+	return len(packed) >= len(xerialHeader) && bytes.HasPrefix(packed, []byte(xerialHeader[:xerialMagicSize]))
 }

@@ -177,7 +177,7 @@ type findings struct {
 func checkRecords(b Batch, rules Rules, now int64) (findings, error) {
 	s, maxRecord := stream{window: b[HeaderSize:]}, len(b)
 	if b.Codec() != None {
-		z, err := inflate(b.Codec(), s.window, max(maxDecompressedBatch, min(rules.MaxDecompressedBytes, maxStoredBytes)))
+		z, err := inflateNew(b.Codec(), s.window, max(maxDecompressedBatch, min(rules.MaxDecompressedBytes, maxStoredBytes)))
 		if err != nil {
 			return findings{}, err
 		}

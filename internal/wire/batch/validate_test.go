@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -192,9 +193,17 @@ func TestBombCostsLittleMemory(t *testing.T) {
 		check(bomb, 2*size, nil)
 		check(bomb, size, kerr.InvalidRecord)
 	}
-	const frames = maxDecompressedBatch / size
-	bomb := w.Build()
-	check(counting(frames)(append(bomb, bytes.Repeat(bomb[HeaderSize:], frames-1)...)).seal(), 2*size, kerr.MessageTooLarge)
+	const records = maxDecompressedBatch / size
+	plain := w.plain[HeaderSize:]
+	var packed bytes.Buffer
+	z := newZstdWriter(zstd.SpeedFastest)
+	z.Reset(&packed)
+	for range records {
+		_, err := z.Write(plain)
+		must(err)
+	}
+	must(z.Close())
+	check(counting(records)(packedAs(w.plain, Zstd, packed.Bytes())).seal(), 2*size, kerr.MessageTooLarge)
 
 	liar := edited(Snappy, func(b Batch) Batch { return append(b[:HeaderSize], "\xff\xff\xff\x07\x00a"...) })
 	if _, err := Validate(liar, rules, now); !errors.Is(err, kerr.InvalidRecord) {
