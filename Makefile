@@ -1,15 +1,19 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+CONCURRENT = node coordinator txn replica/... cluster/lifecycle cluster/quorum cluster/peer storage/... wire/transport/...
 
-.PHONY: build test quick fuzz lint vuln docs bench demo cluster release
+.PHONY: build test quick race fuzz lint vuln docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
 
-test: quick ## Run every test, those with real clients included.
+test: quick race ## Run every test, those with real clients included.
 	go test -count=1 -p 1 -timeout 15m ./bench ./interop
 
 quick: ## Run the tests that need only Go.
 	go test -short work
+
+race: ## Run the tests of the concurrent packages under the race detector, which needs a C compiler.
+	go test -short -race $(addprefix ./internal/,$(CONCURRENT))
 
 fuzz: ## Fuzz each parser for ten minutes.
 	scripts/fuzz.sh

@@ -23,7 +23,7 @@ type Admin struct {
 	Image      func() *metadata.Image
 	Controller *controller.Controller
 	Router     *peer.Router
-	Topics     *controller.Creator
+	Topics     *controller.TopicCreator
 	Logger     *slog.Logger
 
 	// lastRefusal keeps a client's retries from repeating a line of the log.

@@ -7,9 +7,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
-	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/replica"
 	"github.com/millrace-io/millrace/internal/txn"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -22,7 +22,7 @@ type Transactions struct {
 	EnsureInternal func(ctx context.Context, name string) error
 	// MarkOffsets writes a marker through the group coordinator, which has offsets
 	// waiting on it, and returns once it is committed.
-	MarkOffsets func(ctx context.Context, partition int32, marker coordinator.Marker) error
+	MarkOffsets func(ctx context.Context, partition int32, marker batch.Marker) error
 }
 
 func (a *Transactions) routes() []route {

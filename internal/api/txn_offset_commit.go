@@ -7,8 +7,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/group"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func (a *Groups) txnOffsetCommit(c *Call, req *kmsg.TxnOffsetCommitRequest) *kmsg.TxnOffsetCommitResponse {
@@ -18,7 +18,7 @@ func (a *Groups) txnOffsetCommit(c *Call, req *kmsg.TxnOffsetCommitRequest) *kms
 	}
 	commit := a.newOffsetCommit(c, denied, group.Commit{
 		GroupID: req.Group, MemberID: req.MemberID, InstanceID: req.InstanceID, Epoch: req.Generation,
-		Txn: &coordinator.Txn{ID: req.TransactionalID, ProducerID: req.ProducerID, ProducerEpoch: req.ProducerEpoch, Implicit: req.Version >= 5},
+		Txn: &protocol.Txn{ID: req.TransactionalID, ProducerID: req.ProducerID, ProducerEpoch: req.ProducerEpoch, Implicit: req.Version >= 5},
 	})
 	resp := &kmsg.TxnOffsetCommitResponse{Topics: make([]kmsg.TxnOffsetCommitResponseTopic, len(req.Topics))}
 	for i, t := range req.Topics {

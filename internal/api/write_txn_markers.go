@@ -8,8 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/coordinator"
-	"github.com/millrace-io/millrace/internal/replica"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -27,9 +26,9 @@ func (a *Transactions) writeTxnMarkers(c *Call, req *kmsg.WriteTxnMarkersRequest
 	var waits []func()
 	resp := &kmsg.WriteTxnMarkersResponse{Markers: make([]kmsg.WriteTxnMarkersResponseMarker, len(req.Markers))}
 	for i, m := range req.Markers {
-		marker := replica.Marker{
+		marker := batch.Marker{
 			ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, CoordinatorEpoch: m.CoordinatorEpoch,
-			Commit: m.Committed, TransactionVersion: m.TransactionVersion,
+			Commit: m.Committed, EpochRaised: m.TransactionVersion >= 2,
 		}
 		resp.Markers[i].ProducerID = m.ProducerID
 		for _, topic := range m.Topics {
@@ -51,9 +50,9 @@ func (a *Transactions) writeTxnMarkers(c *Call, req *kmsg.WriteTxnMarkersRequest
 }
 
 // startMarker returns a function that waits for the marker to be committed.
-func (a *Transactions) startMarker(ctx context.Context, tp protocol.TopicPartition, marker replica.Marker) (wait func() error) {
+func (a *Transactions) startMarker(ctx context.Context, tp protocol.TopicPartition, marker batch.Marker) (wait func() error) {
 	if tp.Topic == protocol.OffsetsTopic {
-		return func() error { return a.MarkOffsets(ctx, tp.Partition, coordinator.Marker(marker)) }
+		return func() error { return a.MarkOffsets(ctx, tp.Partition, marker) }
 	}
 	var end protocol.Offset
 	leader, err := a.Replicas.Leader(tp)

@@ -18,9 +18,9 @@ type Log interface {
 	Read(buf []byte, from protocol.Offset, maxBytes int) ([]byte, error)
 	// Append returns the offset after the batch, without waiting for replicas.
 	Append(b []byte) (end protocol.Offset, err error)
-	AppendMarker(m Marker) (end protocol.Offset, err error)
+	AppendMarker(m batch.Marker) (end protocol.Offset, err error)
 	// Enrol makes the partition part of a transaction, or verifies that it is.
-	Enrol(ctx context.Context, t Txn) (Guard, error)
+	Enrol(ctx context.Context, t protocol.Txn) (Guard, error)
 	// Committed is the offset below which records survive a change of leader.
 	Committed() (protocol.Offset, error)
 	// Wait blocks until Committed reaches end.
@@ -31,23 +31,6 @@ type Log interface {
 type Guard interface {
 	Check() error
 	Append(b []byte) (end protocol.Offset, err error)
-}
-
-// Txn names a producer's transaction.
-type Txn struct {
-	ID            string
-	ProducerID    int64
-	ProducerEpoch int16
-	Implicit      bool // The write itself enrols the partition (KIP-890).
-}
-
-// Marker ends a producer's transaction.
-type Marker struct {
-	ProducerID         int64
-	ProducerEpoch      int16
-	CoordinatorEpoch   int32
-	Commit             bool
-	TransactionVersion int8
 }
 
 // loadBytes is how much of the log a load holds at a time.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -115,7 +116,7 @@ func (r *Runtime[M]) Do(ctx context.Context, key string, operation func(M, *Op) 
 }
 
 // DoInTransaction is Do for records that a producer's marker will decide.
-func (r *Runtime[M]) DoInTransaction(ctx context.Context, key string, t Txn, operation func(M, *Op) error) error {
+func (r *Runtime[M]) DoInTransaction(ctx context.Context, key string, t protocol.Txn, operation func(M, *Op) error) error {
 	s, err := r.shardOf(ctx, key)
 	if err != nil {
 		return err
@@ -130,7 +131,7 @@ func (r *Runtime[M]) DoInTransaction(ctx context.Context, key string, t Txn, ope
 }
 
 // WriteMarker ends a transaction on a partition, in turn with its operations.
-func (r *Runtime[M]) WriteMarker(ctx context.Context, partition int32, m Marker) error {
+func (r *Runtime[M]) WriteMarker(ctx context.Context, partition int32, m batch.Marker) error {
 	s, _ := r.shard(partition)
 	if s == nil {
 		return r.notCoordinator()

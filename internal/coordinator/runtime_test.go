@@ -67,7 +67,7 @@ func (l *memoryLog) Append(data []byte) (end protocol.Offset, err error) {
 	return end, err
 }
 
-func (l *memoryLog) AppendMarker(m Marker) (protocol.Offset, error) {
+func (l *memoryLog) AppendMarker(m batch.Marker) (protocol.Offset, error) {
 	l.update(func() { l.markers++ })
 	return l.Append(batch.Marker{ProducerID: m.ProducerID, Commit: m.Commit}.Build(0))
 }
@@ -95,7 +95,7 @@ func (l *memoryLog) Wait(ctx context.Context, end protocol.Offset) error {
 }
 
 // Enrol takes a second, in which a marker may overtake the write.
-func (l *memoryLog) Enrol(context.Context, Txn) (Guard, error) {
+func (l *memoryLog) Enrol(context.Context, protocol.Txn) (Guard, error) {
 	g := memoryGuard{memoryLog: l}
 	l.update(func() { g.seen = l.markers })
 	time.Sleep(time.Second)
@@ -316,17 +316,17 @@ func TestTimersAndEffectsComeBackAsOperations(t *testing.T) {
 
 func TestMarkersDecideTransactionalRecords(t *testing.T) {
 	inBubble(t, func(t *testing.T, f fixture) {
-		txn := Txn{ProducerID: 7}
+		txn := protocol.Txn{ProducerID: 7}
 		f.expect(f.DoInTransaction(t.Context(), "k", txn, writes("a")), nil)
 		f.Lead(0, f.log)
 		f.holds("")
-		f.expect(f.WriteMarker(t.Context(), 0, Marker{ProducerID: 7, Commit: true}), nil)
+		f.expect(f.WriteMarker(t.Context(), 0, batch.Marker{ProducerID: 7, Commit: true}), nil)
 		f.holds("a")
 
 		overtaken := background(func() error { return f.DoInTransaction(t.Context(), "k", txn, writes("b")) })
-		f.expect(f.WriteMarker(t.Context(), 0, Marker{ProducerID: 7}), nil)
+		f.expect(f.WriteMarker(t.Context(), 0, batch.Marker{ProducerID: 7}), nil)
 		f.expect(<-overtaken, kerr.InvalidTxnState)
-		f.expect(f.WriteMarker(t.Context(), 0, Marker{ProducerID: 7, Commit: true}), nil)
+		f.expect(f.WriteMarker(t.Context(), 0, batch.Marker{ProducerID: 7, Commit: true}), nil)
 		f.Lead(0, f.log)
 		f.holds("a")
 	})

@@ -54,7 +54,7 @@ type loaded[M Machine] struct {
 }
 
 type transaction struct {
-	Txn
+	protocol.Txn
 	guard Guard
 }
 
@@ -240,7 +240,7 @@ func (s *shard[M]) fail(err error) {
 	s.loading.Store(true)
 }
 
-func (s *shard[M]) writeMarker(ctx context.Context, m Marker) error {
+func (s *shard[M]) writeMarker(ctx context.Context, m batch.Marker) error {
 	if err := s.acquire(ctx); err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ type Commit struct {
 	// Legacy marks an OffsetCommit below v9, which knows only generations.
 	Legacy bool
 	// Txn, if set, keeps the offsets pending until its marker.
-	Txn *coordinator.Txn
+	Txn *protocol.Txn
 }
 
 // CommitOffsets stores offsets for a member, or for a client outside any group.

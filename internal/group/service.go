@@ -13,6 +13,7 @@ import (
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/group/streams"
 	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 	"github.com/millrace-io/millrace/topologystore"
 )
@@ -78,7 +79,7 @@ func (s *Service) Metadata() membership.Metadata { return s.config.Metadata() }
 func (s *Service) Settings() *config.Values { return s.config.Settings }
 
 // WriteMarker commits or aborts a producer's pending offsets in a partition.
-func (s *Service) WriteMarker(ctx context.Context, partition int32, m coordinator.Marker) error {
+func (s *Service) WriteMarker(ctx context.Context, partition int32, m batch.Marker) error {
 	err := s.runtime.WriteMarker(ctx, partition, m)
 	switch protocol.Code(err) {
 	case kerr.NotCoordinator.Code, kerr.CoordinatorNotAvailable.Code, kerr.CoordinatorLoadInProgress.Code:

@@ -289,7 +289,7 @@ func (s *script) commit() {
 	}
 	producerID := int64(s.number("producer", -1))
 	if producerID >= 0 {
-		c.Txn = &coordinator.Txn{ProducerID: producerID}
+		c.Txn = &protocol.Txn{ProducerID: producerID}
 	}
 	s.DoAs(producerID, func(op *coordinator.Op) { s.answer(s.Machine.run(op, "g", c.apply)) })
 }

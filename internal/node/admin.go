@@ -9,7 +9,7 @@ import (
 )
 
 type admin struct {
-	topics *controller.Creator
+	topics *controller.TopicCreator
 }
 
 // startAdmin gives every node a controller. It acts only while the node leads
@@ -28,7 +28,7 @@ func (n *Node) startAdmin() error {
 		c.Close()
 		return nil
 	})
-	n.admin.topics = controller.NewCreator(n.control.peers, q.Image)
+	n.admin.topics = controller.NewTopicCreator(n.control.peers, q.Image)
 	n.api.Add(&api.Admin{
 		NodeID: n.cfg.ID, Static: n.cfg.Values, Image: q.Image, Logger: n.log,
 		Controller: c, Router: n.control.peers, Topics: n.admin.topics,

@@ -51,7 +51,7 @@ func (n *Node) startControl() error {
 	c.incarnation = protocol.NewUUID()
 	dir := filepath.Join(n.dir.path, metadataDir)
 	q, err := quorum.Open(quorum.Config{
-		Self: n.member(), Incarnation: c.incarnation,
+		Self: n.member(), Incarnation: c.incarnation, Reads: n.reads,
 		ClusterID: cmp.Or(n.dir.ClusterID, n.cfg.ClusterID), Voters: n.cfg.Voters,
 		ElectionTimeout: config.QuorumElectionTimeout.Get(n.cfg.Values),
 		SnapshotBytes:   config.MetadataSnapshotBytes.Get(n.cfg.Values),

@@ -48,12 +48,8 @@ func (l coordinatorLog) Append(b []byte) (protocol.Offset, error) {
 	return l.Leader.Append(b, replica.Guard{})
 }
 
-func (l coordinatorLog) AppendMarker(m coordinator.Marker) (protocol.Offset, error) {
-	return l.Leader.AppendMarker(replica.Marker(m))
-}
-
-func (l coordinatorLog) Enrol(ctx context.Context, t coordinator.Txn) (coordinator.Guard, error) {
-	guard, err := l.Leader.Enrol(ctx, replica.Txn(t))
+func (l coordinatorLog) Enrol(ctx context.Context, t protocol.Txn) (coordinator.Guard, error) {
+	guard, err := l.Leader.Enrol(ctx, t)
 	return coordinatorGuard{l.Leader, guard}, err
 }
 

@@ -3,6 +3,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -10,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/millrace-io/millrace/internal/api"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/transport"
@@ -25,6 +27,9 @@ type Options struct {
 	// DescriptionStore is the built-in one by default.
 	DescriptionStore topologystore.Store
 	Console          ConsoleOptions
+	// Reads is the highest cluster version to announce, the newest by default. A test
+	// lowers it to stand in for an older build.
+	Reads metadata.Version
 }
 
 // Node is a running broker, controller or both.
@@ -33,6 +38,7 @@ type Node struct {
 	fs      vfs.FS
 	network transport.Network
 	log     *slog.Logger
+	reads   metadata.Version
 	dir     *dataDir
 	api     *api.Server
 
@@ -61,6 +67,7 @@ func Start(ctx context.Context, o Options) (*Node, error) {
 	cfg := *o.Config
 	n := &Node{cfg: &cfg, fs: o.FS, network: o.Network, log: o.Logger, api: api.NewServer(), failed: make(chan struct{})}
 	n.descriptionStore, n.web.options = o.DescriptionStore, o.Console
+	n.reads = cmp.Or(o.Reads, metadata.NewestVersion)
 	if n.fs == nil {
 		n.fs = vfs.OS{}
 	}
@@ -142,6 +149,9 @@ func (n *Node) Err() error {
 
 // Config returns the node's settings, with the ports that it really bound.
 func (n *Node) Config() *config.Node { return n.cfg }
+
+// Image returns the cluster's metadata, as far as the node has applied it.
+func (n *Node) Image() *metadata.Image { return n.control.quorum.Image() }
 
 // API returns the node's table of APIs.
 func (n *Node) API() *api.Server { return n.api }

@@ -6,7 +6,6 @@ import (
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
-	"github.com/millrace-io/millrace/internal/replica"
 	"github.com/millrace-io/millrace/internal/txn"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -36,7 +35,7 @@ func (n *Node) startTransactions() error {
 	})
 	n.onImage(func(image *metadata.Image, _ *metadata.Delta) { service.Expect(image) })
 	watchCoordinator(n, protocol.TransactionTopic, service.Runtime)
-	n.replicas.manager.SetEnroller(func(ctx context.Context, t replica.Txn, partitions []protocol.TopicPartition) map[protocol.TopicPartition]error {
+	n.replicas.manager.SetEnroller(func(ctx context.Context, t protocol.Txn, partitions []protocol.TopicPartition) map[protocol.TopicPartition]error {
 		return service.Admit(ctx, t.ID, txn.Producer{ID: t.ProducerID, Epoch: t.ProducerEpoch}, t.Implicit, partitions)
 	})
 	n.api.Add(&api.Transactions{

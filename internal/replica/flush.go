@@ -116,9 +116,7 @@ func (p *Partition) syncOnce() bool {
 		f.gate = max(f.gate, synced)
 	}
 	if l := p.leader.Load(); l != nil {
-		if l.advance(time.Now()); err != nil {
-			l.notify()
-		}
+		l.advance(time.Now())
 	}
 	p.wakeWaiters()
 	return f.running

@@ -22,24 +22,14 @@ const (
 	maxEnrolAttempts = 3
 )
 
-// Txn names a producer's open transaction.
-type Txn struct {
-	ID            string
-	ProducerID    int64
-	ProducerEpoch int16
-	// Implicit asks the coordinator to add the partitions, as in version 2 of the
-	// protocol, and not merely to verify that the client has.
-	Implicit bool
-}
-
 // Enroller makes sure that a transaction's coordinator knows of some partitions,
 // and returns those that failed. It may block.
-type Enroller = func(ctx context.Context, t Txn, partitions []protocol.TopicPartition) map[protocol.TopicPartition]error
+type Enroller = func(ctx context.Context, t protocol.Txn, partitions []protocol.TopicPartition) map[protocol.TopicPartition]error
 
 // SetEnroller connects the manager to the transaction coordinators.
 func (m *Manager) SetEnroller(fn Enroller) { m.enroller.Store(&fn) }
 
-func (m *Manager) enrol(ctx context.Context, t Txn, partitions []protocol.TopicPartition) map[protocol.TopicPartition]error {
+func (m *Manager) enrol(ctx context.Context, t protocol.Txn, partitions []protocol.TopicPartition) map[protocol.TopicPartition]error {
 	if enroller := m.enroller.Load(); enroller != nil {
 		return (*enroller)(ctx, t, partitions)
 	}
@@ -73,7 +63,7 @@ var errGuardVoid = protocol.Errorf(kerr.InvalidTxnState, "the write's transactio
 
 // guard starts a transactional write. Unless the guard's enrolment is nil, the
 // coordinator must agree before it is used.
-func (l *Leader) guard(now time.Time, t Txn, sequence int32) (Guard, error) {
+func (l *Leader) guard(now time.Time, t protocol.Txn, sequence int32) (Guard, error) {
 	l.p.mu.Lock()
 	defer l.p.mu.Unlock()
 	g := Guard{producerID: t.ProducerID, epoch: t.ProducerEpoch, implicit: t.Implicit}
@@ -107,7 +97,7 @@ func (l *Leader) expireEnrolments(now time.Time) {
 
 // Enrol returns a guard for a transactional write. It asks the coordinator unless
 // the transaction is open here already, and returns its errors as they are.
-func (l *Leader) Enrol(ctx context.Context, t Txn) (Guard, error) {
+func (l *Leader) Enrol(ctx context.Context, t protocol.Txn) (Guard, error) {
 	for attempt := 1; ; attempt++ {
 		g, err := l.guard(time.Now(), t, -1)
 		if err != nil || g.enrolment == nil {
@@ -162,22 +152,11 @@ func (l *Leader) checkTransactional(b batch.Batch, g Guard) error {
 	return nil
 }
 
-// Marker ends a transaction in a partition.
-type Marker struct {
-	ProducerID         int64
-	ProducerEpoch      int16
-	CoordinatorEpoch   int32
-	Commit             bool
-	TransactionVersion int8
-}
-
 // AppendMarker writes a marker, voids the guards of the transaction that it ends,
 // and returns the offset after it. It does not wait for it to be committed.
-func (l *Leader) AppendMarker(m Marker) (end protocol.Offset, err error) {
-	now, v2 := time.Now(), m.TransactionVersion >= 2
-	b := batch.Marker{
-		ProducerID: m.ProducerID, ProducerEpoch: m.ProducerEpoch, CoordinatorEpoch: m.CoordinatorEpoch, Commit: m.Commit,
-	}.Build(now.UnixMilli())
+func (l *Leader) AppendMarker(m batch.Marker) (end protocol.Offset, err error) {
+	now, v2 := time.Now(), m.EpochRaised
+	b := m.Build(now.UnixMilli())
 
 	l.p.mu.Lock()
 	defer l.p.mu.Unlock()

@@ -16,7 +16,7 @@ const producerID = 7
 // coordinate makes every enrolment wait for a verdict from the returned channel.
 func (b *broker) coordinate() chan<- error {
 	verdicts := make(chan error)
-	b.SetEnroller(func(ctx context.Context, _ replica.Txn, partitions []protocol.TopicPartition) map[protocol.TopicPartition]error {
+	b.SetEnroller(func(ctx context.Context, _ protocol.Txn, partitions []protocol.TopicPartition) map[protocol.TopicPartition]error {
 		select {
 		case err := <-verdicts:
 			return map[protocol.TopicPartition]error{partitions[0]: err}
@@ -34,7 +34,7 @@ func (b *broker) transact(implicit bool, epoch int16, sequence int32, value stri
 
 func (b *broker) mark(version int8, epoch int16, commit bool) {
 	b.w.t.Helper()
-	_, err := b.leader().AppendMarker(replica.Marker{ProducerID: producerID, ProducerEpoch: epoch, Commit: commit, TransactionVersion: version})
+	_, err := b.leader().AppendMarker(batch.Marker{ProducerID: producerID, ProducerEpoch: epoch, Commit: commit, EpochRaised: version >= 2})
 	check(b.w.t, err)
 }
 
@@ -120,10 +120,10 @@ func TestCoordinatorsOwnTransactionalBatchNeedsALiveGuard(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, alone)
-		one.SetEnroller(func(context.Context, replica.Txn, []protocol.TopicPartition) map[protocol.TopicPartition]error {
+		one.SetEnroller(func(context.Context, protocol.Txn, []protocol.TopicPartition) map[protocol.TopicPartition]error {
 			return nil
 		})
-		l, txn := one.leader(), replica.Txn{ID: "t", ProducerID: producerID}
+		l, txn := one.leader(), protocol.Txn{ID: "t", ProducerID: producerID}
 		appendWith := func(g replica.Guard) error {
 			_, err := l.Append(build(func(b *batch.Builder) { b.Transactional(producerID, 0) }, "a"), g)
 			return err

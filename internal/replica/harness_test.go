@@ -506,7 +506,7 @@ func (b *broker) leader() *replica.Leader {
 
 func (b *broker) expectHighWatermark(want protocol.Offset) {
 	b.w.t.Helper()
-	o, err := b.Offsets(orders)
+	o, err := b.leader().Offsets()
 	check(b.w.t, err)
 	expect(b.w.t, "the high watermark", o.HighWatermark, want)
 }

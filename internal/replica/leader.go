@@ -22,8 +22,7 @@ type Leader struct {
 	highWatermark protocol.Offset // Frozen once the term is over.
 	set           replicaSet
 	enrolments    map[int64]*enrolment // By producer id.
-	listeners     []chan<- struct{}
-	successor     *Leader // The next term, if this broker led on without a break.
+	successor     *Leader              // The next term, if this broker led on without a break.
 }
 
 // Offsets are the bounds of a log.
@@ -57,16 +56,7 @@ func (l *Leader) begin(now time.Time) {
 	l.advance(now)
 }
 
-func (l *Leader) end(successor *Leader) {
-	l.notify()
-	l.successor, l.enrolments, l.listeners = successor, nil, nil
-}
-
-func (l *Leader) notify() {
-	for _, listener := range l.listeners {
-		signal(listener)
-	}
-}
+func (l *Leader) end(successor *Leader) { l.successor, l.enrolments = successor, nil }
 
 // advance raises the high watermark as far as the replicas allow.
 func (l *Leader) advance(now time.Time) {
@@ -77,7 +67,6 @@ func (l *Leader) advance(now time.Time) {
 		return
 	}
 	l.highWatermark = p.log.SetHighWatermark(committed).HighWatermark
-	l.notify()
 	p.wakeWaiters()
 	// Followers need the news at once only if they have consumers of their own.
 	p.markCursors(true, broker.rackAware)
@@ -185,15 +174,6 @@ func (l *Leader) Committed() (protocol.Offset, error) {
 		return l.highWatermark, l.p.flush.err
 	}
 	return l.highWatermark, nil
-}
-
-// Notify sends on ch, without blocking, whenever Committed rises or starts to fail.
-func (l *Leader) Notify(ch chan<- struct{}) {
-	l.p.mu.Lock()
-	defer l.p.mu.Unlock()
-	if l.listeners = append(l.listeners, ch); l.over() {
-		l.end(l.successor)
-	}
 }
 
 // Wait blocks until all below end is committed.

@@ -265,15 +265,6 @@ func (m *Manager) Leader(tp protocol.TopicPartition) (*Leader, error) {
 	return nil, m.notLeader(tp)
 }
 
-// Offsets returns the bounds of a partition that this broker leads.
-func (m *Manager) Offsets(tp protocol.TopicPartition) (Offsets, error) {
-	l, err := m.Leader(tp)
-	if err != nil {
-		return Offsets{}, err
-	}
-	return l.Offsets()
-}
-
 // ReleaseFetches answers the consumers' fetches that are parked on a partition.
 func (m *Manager) ReleaseFetches(tp protocol.TopicPartition) {
 	p, err := m.Find(Ref{Topic: tp.Topic, Partition: tp.Partition}, nil)

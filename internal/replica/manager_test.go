@@ -126,21 +126,18 @@ func TestWatchersSeeEachTerm(t *testing.T) {
 				seen = append(seen, fmt.Sprint(l.Epoch()))
 			}
 		})
-		term, news := one.leader(), make(chan struct{}, 1)
-		term.Notify(news)
+		term := one.leader()
 		end, err := term.Append(build(nil, "a"), replica.Guard{})
 		check(t, err)
 		data, err := term.Read(nil, 0, 1)
 		check(t, err)
 		expect(t, "the uncommitted log", values(t, data), "a")
-		expect(t, "the news before a commit", len(news), 0)
+		one.expectHighWatermark(0)
 		one.fetchAs(2, 1)
-		<-news
 		check(t, term.Wait(t.Context(), end))
 
 		w.setISR(1)
 		w.elect(1, 1)
-		<-news
 		_, err = term.Append(build(nil, "b"), replica.Guard{})
 		expectError(t, err, kerr.NotLeaderForPartition)
 		w.elect(2, 2)

@@ -17,7 +17,7 @@ type Produce struct {
 	Acks            int16
 	Timeout         time.Duration
 	TransactionalID string
-	Implicit        bool // See Txn.
+	Implicit        bool // See protocol.Txn.
 	RefuseZstd      bool
 	Writes          []Write
 
@@ -48,7 +48,7 @@ type Write struct {
 func (m *Manager) Produce(ctx context.Context, r *Produce) (pending bool) {
 	now := time.Now()
 	r.deadline = now.Add(r.Timeout)
-	var txn Txn
+	var txn protocol.Txn
 	var unenrolled []*Write
 	for i := range r.Writes {
 		w := &r.Writes[i]
@@ -75,7 +75,7 @@ func (m *Manager) Produce(ctx context.Context, r *Produce) (pending bool) {
 }
 
 // validate checks a write with no lock held, and takes its guard if it needs one.
-func (r *Produce) validate(now time.Time, w *Write, txn *Txn) (err error) {
+func (r *Produce) validate(now time.Time, w *Write, txn *protocol.Txn) (err error) {
 	p := w.Partition
 	if protocol.IsInternalTopic(p.topic.name) {
 		return protocol.Errorf(kerr.InvalidTopicException, "only brokers may write to %q", p.topic.name)
@@ -89,8 +89,8 @@ func (r *Produce) validate(now time.Time, w *Write, txn *Txn) (err error) {
 		return err
 	}
 
-	own := Txn{ID: r.TransactionalID, ProducerID: w.batch.ProducerID(), ProducerEpoch: w.batch.ProducerEpoch(), Implicit: r.Implicit}
-	if *txn == (Txn{}) {
+	own := protocol.Txn{ID: r.TransactionalID, ProducerID: w.batch.ProducerID(), ProducerEpoch: w.batch.ProducerEpoch(), Implicit: r.Implicit}
+	if *txn == (protocol.Txn{}) {
 		*txn = own
 	} else if *txn != own {
 		return protocol.Errorf(kerr.InvalidProducerIDMapping, "a request's transactional batches must share one producer id and epoch")
@@ -99,7 +99,7 @@ func (r *Produce) validate(now time.Time, w *Write, txn *Txn) (err error) {
 	return err
 }
 
-func (m *Manager) enrolAndAppend(ctx context.Context, r *Produce, txn Txn, writes []*Write) {
+func (m *Manager) enrolAndAppend(ctx context.Context, r *Produce, txn protocol.Txn, writes []*Write) {
 	// The coordinator gets a fair chance even if the client wants no wait.
 	ctx, cancel := context.WithTimeout(ctx, max(r.Timeout, time.Second))
 	defer cancel()

@@ -28,7 +28,7 @@ var (
 	trio  = []int32{1, 2, 3}
 )
 
-func TestR1FollowersStoreBatchesUnchanged(t *testing.T) {
+func TestFollowersStoreBatchesUnchanged(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one, two := w.start(1), w.start(2)
 		w.create(1, pair)
@@ -42,7 +42,7 @@ func TestR1FollowersStoreBatchesUnchanged(t *testing.T) {
 	})
 }
 
-func TestR2OnlyTheNextFetchIsProgress(t *testing.T) {
+func TestOnlyTheNextFetchIsProgress(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, trio)
@@ -66,7 +66,7 @@ func TestR2OnlyTheNextFetchIsProgress(t *testing.T) {
 	})
 }
 
-func TestR3HighWatermarkIsTheLowestEndAndNeverFalls(t *testing.T) {
+func TestHighWatermarkIsTheLowestEndAndNeverFalls(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, trio)
@@ -80,7 +80,7 @@ func TestR3HighWatermarkIsTheLowestEndAndNeverFalls(t *testing.T) {
 	})
 }
 
-func TestR3CaughtUpReplicaOutsideTheISRIsWaitedForWhileEligible(t *testing.T) {
+func TestCaughtUpReplicaOutsideTheISRIsWaitedForWhileEligible(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, trio)
@@ -95,7 +95,7 @@ func TestR3CaughtUpReplicaOutsideTheISRIsWaitedForWhileEligible(t *testing.T) {
 	})
 }
 
-func TestR4HighWatermarkStandsStillBelowMinISR(t *testing.T) {
+func TestHighWatermarkStandsStillBelowMinISR(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, trio, "min.insync.replicas=2")
@@ -108,7 +108,7 @@ func TestR4HighWatermarkStandsStillBelowMinISR(t *testing.T) {
 	})
 }
 
-func TestR4MinISRIsAtMostTheReplicaCount(t *testing.T) {
+func TestMinISRIsAtMostTheReplicaCount(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, alone, "min.insync.replicas=2")
@@ -116,7 +116,7 @@ func TestR4MinISRIsAtMostTheReplicaCount(t *testing.T) {
 	})
 }
 
-func TestR5ConsumersReadBelowTheHighWatermark(t *testing.T) {
+func TestConsumersReadBelowTheHighWatermark(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, pair)
@@ -131,7 +131,7 @@ func TestR5ConsumersReadBelowTheHighWatermark(t *testing.T) {
 	})
 }
 
-func TestR6TooFewReplicasAppendNothing(t *testing.T) {
+func TestTooFewReplicasAppendNothing(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, trio, "min.insync.replicas=2")
@@ -143,7 +143,7 @@ func TestR6TooFewReplicasAppendNothing(t *testing.T) {
 	})
 }
 
-func TestR7AcksAllOutcomes(t *testing.T) {
+func TestAcksAllOutcomes(t *testing.T) {
 	for name, c := range map[string]struct {
 		event func(*world, *broker)
 		want  error
@@ -175,7 +175,7 @@ func TestR7AcksAllOutcomes(t *testing.T) {
 	}
 }
 
-func TestR7ISRTooSmallByTheTimeOfTheAnswer(t *testing.T) {
+func TestISRTooSmallByTheTimeOfTheAnswer(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, pair, "min.insync.replicas=2")
@@ -188,7 +188,7 @@ func TestR7ISRTooSmallByTheTimeOfTheAnswer(t *testing.T) {
 	})
 }
 
-func TestR7DuplicateWaitsForItsOriginal(t *testing.T) {
+func TestDuplicateWaitsForItsOriginal(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, pair)
@@ -204,7 +204,7 @@ func TestR7DuplicateWaitsForItsOriginal(t *testing.T) {
 	})
 }
 
-func TestR8FollowerTakesTheLeadersBounds(t *testing.T) {
+func TestFollowerTakesTheLeadersBounds(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one, two := w.start(1), w.start(2)
 		w.create(1, trio)
@@ -225,7 +225,7 @@ func TestR8FollowerTakesTheLeadersBounds(t *testing.T) {
 	})
 }
 
-func TestR9StuckFollowerIsEvictedAndBusyOneIsNot(t *testing.T) {
+func TestStuckFollowerIsEvictedAndBusyOneIsNot(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, trio)
@@ -244,7 +244,7 @@ func TestR9StuckFollowerIsEvictedAndBusyOneIsNot(t *testing.T) {
 	})
 }
 
-func TestR10JoiningNeedsTheHighWatermarkAndTheEpochsStart(t *testing.T) {
+func TestJoiningNeedsTheHighWatermarkAndTheEpochsStart(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, trio)
@@ -261,7 +261,7 @@ func TestR10JoiningNeedsTheHighWatermarkAndTheEpochsStart(t *testing.T) {
 	})
 }
 
-func TestR11OnlyTheControllerChangesTheISR(t *testing.T) {
+func TestOnlyTheControllerChangesTheISR(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, trio)
@@ -278,7 +278,7 @@ func TestR11OnlyTheControllerChangesTheISR(t *testing.T) {
 	})
 }
 
-func TestR12PendingAdditionCounts(t *testing.T) {
+func TestPendingAdditionCounts(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, pair)
@@ -291,7 +291,7 @@ func TestR12PendingAdditionCounts(t *testing.T) {
 	})
 }
 
-func TestR12PendingRemovalStillCounts(t *testing.T) {
+func TestPendingRemovalStillCounts(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, pair)
@@ -304,7 +304,7 @@ func TestR12PendingRemovalStillCounts(t *testing.T) {
 	})
 }
 
-func TestR13AnswersToAProposal(t *testing.T) {
+func TestAnswersToAProposal(t *testing.T) {
 	const rollBack, hold, resend = "roll back", "hold", "resend"
 	for code, want := range map[*kerr.Error]string{
 		kerr.IneligibleReplica: rollBack, kerr.OperationNotAttempted: rollBack,
@@ -334,7 +334,7 @@ func TestR13AnswersToAProposal(t *testing.T) {
 	}
 }
 
-func TestR13RefusedRetryDoesNotDisownAnUnansweredCopy(t *testing.T) {
+func TestRefusedRetryDoesNotDisownAnUnansweredCopy(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, pair)
@@ -351,7 +351,7 @@ func TestR13RefusedRetryDoesNotDisownAnUnansweredCopy(t *testing.T) {
 	})
 }
 
-func TestR14OnlyActiveBrokersAreProposed(t *testing.T) {
+func TestOnlyActiveBrokersAreProposed(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.fence(2, true)
@@ -366,7 +366,7 @@ func TestR14OnlyActiveBrokersAreProposed(t *testing.T) {
 	})
 }
 
-func TestR15ProposalsAndFetchesCarryBrokerEpochs(t *testing.T) {
+func TestProposalsAndFetchesCarryBrokerEpochs(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, pair)
@@ -383,7 +383,7 @@ func TestR15ProposalsAndFetchesCarryBrokerEpochs(t *testing.T) {
 	})
 }
 
-func TestR16R18EpochsAndTheirEnds(t *testing.T) {
+func TestEpochsAndTheirEnds(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, alone)
@@ -408,7 +408,7 @@ func TestR16R18EpochsAndTheirEnds(t *testing.T) {
 	})
 }
 
-func TestR17FollowerKeepsWhatIsAboveItsHighWatermark(t *testing.T) {
+func TestFollowerKeepsWhatIsAboveItsHighWatermark(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one, two := w.start(1), w.start(2)
 		w.create(1, pair)
@@ -422,7 +422,7 @@ func TestR17FollowerKeepsWhatIsAboveItsHighWatermark(t *testing.T) {
 	})
 }
 
-func TestR19FollowerCutsItsFork(t *testing.T) {
+func TestFollowerCutsItsFork(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one, two := w.start(1), w.start(2)
 		w.create(1, pair)
@@ -446,7 +446,7 @@ func TestR19FollowerCutsItsFork(t *testing.T) {
 	})
 }
 
-func TestR19DivergenceIsAnsweredAtOnceWithoutRecords(t *testing.T) {
+func TestDivergenceIsAnsweredAtOnceWithoutRecords(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, pair)
@@ -462,7 +462,7 @@ func TestR19DivergenceIsAnsweredAtOnceWithoutRecords(t *testing.T) {
 	})
 }
 
-func TestR20FollowerBehindTheLeadersStartResumesThere(t *testing.T) {
+func TestFollowerBehindTheLeadersStartResumesThere(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one, two := w.start(1), w.start(2)
 		w.create(1, pair)
@@ -481,7 +481,7 @@ func TestR20FollowerBehindTheLeadersStartResumesThere(t *testing.T) {
 	})
 }
 
-func TestR20FollowerAheadOfTheLeaderCutsBack(t *testing.T) {
+func TestFollowerAheadOfTheLeaderCutsBack(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one, two := w.start(1), w.start(2)
 		w.create(1, pair)
@@ -503,7 +503,7 @@ func TestR20FollowerAheadOfTheLeaderCutsBack(t *testing.T) {
 	})
 }
 
-func TestR21LeaderEpochIsChecked(t *testing.T) {
+func TestLeaderEpochIsChecked(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, alone)
@@ -520,7 +520,7 @@ func TestR21LeaderEpochIsChecked(t *testing.T) {
 	})
 }
 
-func TestR22ConsumerCanDetectTruncation(t *testing.T) {
+func TestConsumerCanDetectTruncation(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one, two := w.start(1), w.start(2)
 		w.create(1, pair)
@@ -536,7 +536,7 @@ func TestR22ConsumerCanDetectTruncation(t *testing.T) {
 	})
 }
 
-func TestR23NewLeaderWithholdsItsEndUntilItHasCaughtUp(t *testing.T) {
+func TestNewLeaderWithholdsItsEndUntilItHasCaughtUp(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, pair)
@@ -557,7 +557,7 @@ func TestR23NewLeaderWithholdsItsEndUntilItHasCaughtUp(t *testing.T) {
 	})
 }
 
-func TestR28LeaderRedirectsToAnInSyncReplicaInTheRack(t *testing.T) {
+func TestLeaderRedirectsToAnInSyncReplicaInTheRack(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.create(1, trio)
@@ -575,7 +575,7 @@ func TestR28LeaderRedirectsToAnInSyncReplicaInTheRack(t *testing.T) {
 	}, rackAware)
 }
 
-func TestR29R30FollowerServesWhatIsCommitted(t *testing.T) {
+func TestFollowerServesWhatIsCommitted(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one, two := w.start(1), w.start(2)
 		w.create(1, trio)

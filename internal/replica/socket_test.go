@@ -218,7 +218,7 @@ func TestCoordinatorsErrorsAreSpeltForEachVersion(t *testing.T) {
 		kerr.ProducerFenced:            {kerr.InvalidProducerEpoch, kerr.InvalidProducerEpoch, kerr.InvalidProducerEpoch},
 		kerr.InvalidProducerIDMapping:  {kerr.InvalidProducerIDMapping, kerr.InvalidProducerIDMapping, kerr.InvalidProducerIDMapping},
 	} {
-		s.manager.SetEnroller(func(context.Context, replica.Txn, []protocol.TopicPartition) map[protocol.TopicPartition]error {
+		s.manager.SetEnroller(func(context.Context, protocol.Txn, []protocol.TopicPartition) map[protocol.TopicPartition]error {
 			return map[protocol.TopicPartition]error{orders: verdict}
 		})
 		for i, code := range want {

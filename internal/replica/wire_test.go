@@ -241,7 +241,7 @@ func TestProducesPipelineBehindASlowFollower(t *testing.T) {
 	})
 }
 
-func TestM4FollowerNamesTheLeader(t *testing.T) {
+func TestFollowerNamesTheLeader(t *testing.T) {
 	onWire(t, 3, func(t *testing.T, w *wire) {
 		w.Conn = w.cluster.Dial(w.leader%3 + 1)
 		produced := nodetest.Do[*kmsg.ProduceResponse](w.Conn, produceRequest(10, w.id, build(nil, "a")))

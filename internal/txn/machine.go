@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/coordinator"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -20,17 +21,9 @@ type Settings struct {
 	IDCleanupInterval time.Duration
 }
 
-// Marker ends a transaction on a partition.
-type Marker struct {
-	Producer         Producer
-	Commit           bool
-	EpochRaised      bool
-	CoordinatorEpoch protocol.LeaderEpoch
-}
-
 // markerWriter returns nil once every partition that still exists has the marker
 // for good, and an error only when ctx ends or the node stops.
-type markerWriter func(ctx context.Context, marker Marker, partitions Partitions) error
+type markerWriter func(ctx context.Context, marker batch.Marker, partitions Partitions) error
 
 // Machine is the transactional ids of one partition of __transaction_state.
 type Machine struct {
@@ -109,7 +102,10 @@ func roundUp(at time.Time, interval time.Duration) time.Time {
 
 // sendMarkers runs once the decision is committed, so it is never reversed.
 func (m *Machine) sendMarkers(op *coordinator.Op, id string, t *Transaction) {
-	marker := Marker{t.Ending.Producer, t.State == PrepareCommit, t.Ending.Raised, op.Epoch}
+	marker := batch.Marker{
+		ProducerID: t.Ending.Producer.ID, ProducerEpoch: t.Ending.Producer.Epoch, Commit: t.State == PrepareCommit,
+		CoordinatorEpoch: int32(op.Epoch), EpochRaised: t.Ending.Raised,
+	}
 	partitions, writeMarkers := t.Partitions, m.writeMarkers
 	op.Go(func(ctx context.Context) func(*coordinator.Op) {
 		if writeMarkers(ctx, marker, partitions) != nil {

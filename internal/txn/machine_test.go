@@ -18,6 +18,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/coordinator/coordinatortest"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -37,14 +38,14 @@ var (
 type rig struct {
 	*coordinatortest.Sim[*Machine]
 	t       *testing.T
-	markers []Marker
+	markers []batch.Marker
 	lastID  int64
 }
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t}
 	r.Sim = coordinatortest.New(t, func() *Machine {
-		return newMachine(testSettings, func(_ context.Context, m Marker, _ Partitions) error {
+		return newMachine(testSettings, func(_ context.Context, m batch.Marker, _ Partitions) error {
 			r.markers = append(r.markers, m)
 			return nil
 		})
@@ -105,7 +106,7 @@ func (r *rig) is(want Producer, wantErr error) func(Producer, error) {
 func (r *rig) gives(want Producer) func(Producer, error) { return r.is(want, nil) }
 func (r *rig) fails(err error) func(Producer, error)     { return r.is(NoProducer, err) }
 
-func (r *rig) marked(want ...Marker) {
+func (r *rig) marked(want ...batch.Marker) {
 	r.t.Helper()
 	for i := range r.markers {
 		r.markers[i].CoordinatorEpoch = 0
@@ -139,7 +140,7 @@ func TestANewInstanceAbortsAndFencesTheOld(t *testing.T) {
 	old := r.open(0)
 	r.fails(kerr.ConcurrentTransactions)(r.init(NoProducer))
 	r.RunEffects()
-	r.marked(Marker{Producer: Producer{1, 1}, EpochRaised: true})
+	r.marked(batch.Marker{ProducerID: 1, ProducerEpoch: 1, EpochRaised: true})
 	for _, version := range []bool{v1, v2} {
 		r.fails(kerr.ProducerFenced)(r.end(old, commit, version))
 	}
@@ -166,7 +167,7 @@ func TestEndV1(t *testing.T) {
 	r.fails(kerr.ConcurrentTransactions)(r.end(p, commit, v1))
 	r.fails(kerr.ConcurrentTransactions)(NoProducer, r.enrol(p, orders))
 	r.RunEffects()
-	r.marked(Marker{Producer: p, Commit: true})
+	r.marked(batch.Marker{ProducerID: p.ID, ProducerEpoch: p.Epoch, Commit: true})
 	r.gives(p)(r.end(p, commit, v1))
 	r.fails(kerr.InvalidTxnState)(r.end(p, abort, v1))
 }
@@ -177,7 +178,7 @@ func TestEndV2(t *testing.T) {
 	next := Producer{1, 1}
 	r.gives(next)(r.end(p, commit, v2))
 	r.RunEffects()
-	r.marked(Marker{Producer: next, Commit: true, EpochRaised: true})
+	r.marked(batch.Marker{ProducerID: next.ID, ProducerEpoch: next.Epoch, Commit: true, EpochRaised: true})
 	r.gives(next)(r.end(p, commit, v2))
 	r.fails(kerr.InvalidTxnState)(r.end(p, abort, v2))
 	r.fails(kerr.InvalidTxnState)(r.end(next, commit, v2))
@@ -209,7 +210,7 @@ func TestTheTimeoutRunsFromTheFirstEnrolmentAcrossALoad(t *testing.T) {
 	}
 	r.Advance(time.Second + testSettings.AbortInterval)
 	r.RunEffects()
-	r.marked(Marker{Producer: Producer{1, 1}, EpochRaised: true})
+	r.marked(batch.Marker{ProducerID: 1, ProducerEpoch: 1, EpochRaised: true})
 
 	r.fails(kerr.ProducerFenced)(r.end(p, commit, v1))
 	r.fails(kerr.ProducerFenced)(r.end(p, commit, v2))
@@ -219,7 +220,7 @@ func TestTheTimeoutRunsFromTheFirstEnrolmentAcrossALoad(t *testing.T) {
 
 func TestTheLastEpochLeadsToANewID(t *testing.T) {
 	const last = exhaustedEpoch - 1
-	lastMarker := Marker{Producer: Producer{1, exhaustedEpoch}, EpochRaised: true}
+	lastMarker := batch.Marker{ProducerID: 1, ProducerEpoch: exhaustedEpoch, EpochRaised: true}
 	t.Run("end", func(t *testing.T) {
 		r := newRig(t)
 		p := r.open(last)
@@ -236,7 +237,7 @@ func TestTheLastEpochLeadsToANewID(t *testing.T) {
 		r.Advance(time.Minute)
 		r.RunEffects()
 		r.marked(lastMarker)
-		r.fails(kerr.ProducerFenced)(NoProducer, r.enrol(lastMarker.Producer, orders))
+		r.fails(kerr.ProducerFenced)(NoProducer, r.enrol(Producer{1, exhaustedEpoch}, orders))
 		r.gives(Producer{2, 0})(r.end(p, abort, v2))
 		r.gives(Producer{2, 0})(r.init(p))
 	})
@@ -355,7 +356,7 @@ func TestEveryTransactionEndsOneWayAndAsAcknowledged(t *testing.T) {
 
 		marked := map[Producer]bool{}
 		for _, m := range r.markers {
-			writer := Producer{m.Producer.ID, m.Producer.Epoch - 1}
+			writer := Producer{m.ProducerID, m.ProducerEpoch - 1}
 			if before, ok := marked[writer]; ok && before != m.Commit {
 				rt.Fatalf("%v got both kinds of marker", writer)
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -26,7 +27,7 @@ const (
 func (s *Service) Expect(image *metadata.Image) { s.expected.Store(int64(image.Offset)) }
 
 // writeMarkers is the machines' markerWriter.
-func (s *Service) writeMarkers(ctx context.Context, marker Marker, pending Partitions) error {
+func (s *Service) writeMarkers(ctx context.Context, marker batch.Marker, pending Partitions) error {
 	// A load can outrun the image that elected it, and in an older one a new topic
 	// would pass for a deleted one.
 	elected := protocol.Offset(s.expected.Load())
@@ -47,7 +48,7 @@ func (s *Service) writeMarkers(ctx context.Context, marker Marker, pending Parti
 }
 
 // markOnce asks all the leaders at once, and returns the partitions still to do.
-func (s *Service) markOnce(ctx context.Context, image *metadata.Image, marker Marker, pending Partitions) Partitions {
+func (s *Service) markOnce(ctx context.Context, image *metadata.Image, marker batch.Marker, pending Partitions) Partitions {
 	byLeader := map[int32]Partitions{}
 	for name, indexes := range pending {
 		topic := image.Topic(name)
@@ -86,7 +87,7 @@ func (s *Service) markOnce(ctx context.Context, image *metadata.Image, marker Ma
 }
 
 // markAt returns the partitions that the leader did not confirm.
-func (s *Service) markAt(ctx context.Context, leader int32, marker Marker, partitions Partitions) (left []protocol.TopicPartition) {
+func (s *Service) markAt(ctx context.Context, leader int32, marker batch.Marker, partitions Partitions) (left []protocol.TopicPartition) {
 	done := map[protocol.TopicPartition]bool{}
 	if leader != metadata.NoLeader {
 		ctx, cancel := context.WithTimeout(ctx, markerTimeout)
@@ -105,10 +106,10 @@ func (s *Service) markAt(ctx context.Context, leader int32, marker Marker, parti
 	return left
 }
 
-func markerRequest(marker Marker, partitions Partitions) *kmsg.WriteTxnMarkersRequest {
+func markerRequest(marker batch.Marker, partitions Partitions) *kmsg.WriteTxnMarkersRequest {
 	m := kmsg.WriteTxnMarkersRequestMarker{
-		ProducerID: marker.Producer.ID, ProducerEpoch: marker.Producer.Epoch, Committed: marker.Commit,
-		CoordinatorEpoch: int32(marker.CoordinatorEpoch), TransactionVersion: 1,
+		ProducerID: marker.ProducerID, ProducerEpoch: marker.ProducerEpoch, Committed: marker.Commit,
+		CoordinatorEpoch: marker.CoordinatorEpoch, TransactionVersion: 1,
 	}
 	if marker.EpochRaised {
 		m.TransactionVersion = 2

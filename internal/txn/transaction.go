@@ -10,11 +10,9 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"sync"
-
-	"github.com/fxamacker/cbor/v2"
 
 	"github.com/millrace-io/millrace/internal/coordinator"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -122,30 +120,8 @@ func keyOf(id string) []byte {
 	return append(binary.BigEndian.AppendUint16(make([]byte, 0, 2+len(id)), transactionKey), id...)
 }
 
-// encoding sorts maps, so that equal states are equal bytes.
-var encoding = sync.OnceValue(func() cbor.EncMode {
-	mode, err := cbor.EncOptions{Sort: cbor.SortBytewiseLexical}.EncMode()
-	if err != nil {
-		panic(err)
-	}
-	return mode
-})
-
-// decoding has no limit on lengths, since a batch's size already is one.
-var decoding = sync.OnceValue(func() cbor.DecMode {
-	mode, err := cbor.DecOptions{MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode()
-	if err != nil {
-		panic(err)
-	}
-	return mode
-})
-
 func encode(id string, t *Transaction) coordinator.Record {
-	value, err := encoding().Marshal(t)
-	if err != nil {
-		panic(fmt.Sprintf("encoding a transaction: %v", err))
-	}
-	return coordinator.Record{Key: keyOf(id), Value: value}
+	return coordinator.Record{Key: keyOf(id), Value: codec.Encode(t)}
 }
 
 // decode returns a nil transaction for a deletion.
@@ -158,7 +134,7 @@ func decode(r coordinator.Record) (string, *Transaction, error) {
 		return id, nil, nil
 	}
 	t := new(Transaction)
-	if err := decoding().Unmarshal(r.Value, t); err != nil {
+	if err := codec.DecodeInto(r.Value, t); err != nil {
 		return "", nil, fmt.Errorf("the record of transactional id %q is unreadable: %w", id, err)
 	}
 	if t.State < Empty || t.State > CompleteAbort {

@@ -36,6 +36,8 @@ type Cluster struct {
 type Node struct {
 	// Console is the host:port of a Millrace node's console, which is otherwise off.
 	Console string
+	// Binary is the Millrace that the node's next start runs, if not this tree's.
+	Binary string
 
 	// Process is the node's latest, and nil before its first start.
 	*Process

@@ -94,7 +94,7 @@ func (n *Node) Command() *exec.Cmd {
 	t.Helper()
 	file := n.writeSettings(n.DataDir)
 	if n.cluster.Product == Millrace {
-		return exec.Command(Binary(t), "serve", "--config", file, "--console", cmp.Or(n.Console, "off"))
+		return exec.Command(cmp.Or(n.Binary, Binary(t)), "serve", "--config", file, "--console", cmp.Or(n.Console, "off"))
 	}
 	java := Java(t, Kafka44)
 	if !exists(n.DataDir) {

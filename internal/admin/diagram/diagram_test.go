@@ -320,7 +320,10 @@ func FuzzNamesStayText(f *testing.F) {
 
 func TestGraphvizShowsNamesAsTheyAre(t *testing.T) {
 	if _, err := exec.LookPath("dot"); err != nil {
-		t.Skip("Graphviz is not installed")
+		if os.Getenv("CI") == "true" {
+			t.Fatal("dot is not on the PATH; install Graphviz")
+		}
+		t.Skip("dot is not on the PATH; install Graphviz to run this")
 	}
 	var nodes []topologystore.Node
 	for _, name := range awkward {

@@ -7,9 +7,7 @@ import (
 	"context"
 	cryptorand "crypto/rand"
 	"log/slog"
-	"maps"
 	"math/rand/v2"
-	"slices"
 	"sync"
 	"time"
 
@@ -19,6 +17,8 @@ import (
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
+
+const maxNews = 4096
 
 // Log is the replicated metadata log.
 type Log interface {
@@ -62,7 +62,7 @@ type term struct {
 	// creations can be held back.
 	operations, creations chan operation
 	wake                  chan struct{}
-	unreachable           map[int32]bool // Guarded by Controller.mu.
+	news                  []func(*machine) // From the quorum, which cannot wait. Guarded by Controller.mu.
 }
 
 type operation struct {
@@ -86,7 +86,7 @@ func (c *Controller) Lead(epoch protocol.LeaderEpoch, image *metadata.Image) {
 	}
 	t := &term{
 		epoch: epoch, operations: make(chan operation), creations: make(chan operation),
-		wake: make(chan struct{}, 1), unreachable: map[int32]bool{},
+		wake: make(chan struct{}, 1),
 	}
 	t.ctx, t.end = context.WithCancel(context.Background())
 	c.term = t
@@ -105,11 +105,20 @@ func (c *Controller) Resign() {
 
 // Unreachable fences a broker whose process is known to be gone, without waiting
 // for its lease. A false report costs leaderships, never data.
-func (c *Controller) Unreachable(id int32) {
+func (c *Controller) Unreachable(id int32) { c.post(func(m *machine) { m.unreachable(id) }) }
+
+// NodesRead raises the cluster version if every node can take that.
+func (c *Controller) NodesRead(reads map[int32]metadata.Version) {
+	c.post(func(m *machine) { m.raiseVersion(reads) })
+}
+
+// post has the loop act on news before its next operation. The quorum repeats
+// itself, so what does not fit is dropped.
+func (c *Controller) post(news func(*machine)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if t := c.term; t != nil {
-		t.unreachable[id] = true
+	if t := c.term; t != nil && len(t.news) < maxNews {
+		t.news = append(t.news, news)
 		select {
 		case t.wake <- struct{}{}:
 		default:
@@ -150,8 +159,8 @@ func (c *Controller) run(t *term, image *metadata.Image) {
 		}
 		m.advance(time.Now())
 		// Before the operation, which may register that broker's next process.
-		for _, id := range c.takeUnreachable(t) {
-			m.unreachable(id)
+		for _, news := range c.takeNews(t) {
+			news(m)
 		}
 		if op.run != nil {
 			op.run(m)
@@ -160,11 +169,12 @@ func (c *Controller) run(t *term, image *metadata.Image) {
 	}
 }
 
-func (c *Controller) takeUnreachable(t *term) []int32 {
+func (c *Controller) takeNews(t *term) []func(*machine) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	defer clear(t.unreachable)
-	return slices.Sorted(maps.Keys(t.unreachable))
+	news := t.news
+	t.news = nil
+	return news
 }
 
 // carryOut reports whether the term goes on.

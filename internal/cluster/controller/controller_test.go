@@ -134,7 +134,7 @@ func TestAnswersWaitForAllThatTheySaw(t *testing.T) {
 	})
 }
 
-func TestC9ADeposedControllerDiscardsWhatDidNotCommit(t *testing.T) {
+func TestADeposedControllerDiscardsWhatDidNotCommit(t *testing.T) {
 	inTerm(t, 1, func(t *testing.T, f fixture) {
 		f.log.update(func() { f.log.stalled = true })
 		waiting := f.create("t")
@@ -158,7 +158,7 @@ func TestC9ADeposedControllerDiscardsWhatDidNotCommit(t *testing.T) {
 	})
 }
 
-func TestC1AHeartbeatThatTimesOutStillRenews(t *testing.T) {
+func TestAHeartbeatThatTimesOutStillRenews(t *testing.T) {
 	inTerm(t, 1, func(t *testing.T, f fixture) {
 		beat := &kmsg.BrokerHeartbeatRequest{BrokerID: 1, BrokerEpoch: f.committed().Broker(1).Epoch}
 		f.log.update(func() { f.log.stalled = true })

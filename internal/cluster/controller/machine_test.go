@@ -19,7 +19,7 @@ func spread[K comparable](counts map[K]int) int {
 	return slices.Max(values) - slices.Min(values)
 }
 
-func TestC17C18ReplicasSpreadOverRacksThenBrokers(t *testing.T) {
+func TestReplicasSpreadOverRacksThenBrokers(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		c := newCluster(t, rapid.Uint64().Draw(rt, "seed"), nil)
 		racks, perRack := rapid.IntRange(1, 4).Draw(rt, "racks"), rapid.IntRange(1, 4).Draw(rt, "perRack")
@@ -54,7 +54,7 @@ func TestC17C18ReplicasSpreadOverRacksThenBrokers(t *testing.T) {
 	})
 }
 
-func TestC17FencedBrokersComeLast(t *testing.T) {
+func TestFencedBrokersComeLast(t *testing.T) {
 	c := newCluster(t, 1, nil)
 	for id, rack := range []string{"a", "a", "b", "c"} {
 		c.join(int32(id), rack)
@@ -101,7 +101,7 @@ func clusterWithPartitions(t testing.TB, count int32) *cluster {
 	return c
 }
 
-func TestC15RebalancingGoesInSteps(t *testing.T) {
+func TestRebalancingGoesInSteps(t *testing.T) {
 	c := clusterWithPartitions(t, 4500)
 	c.endSession(1, "test")
 	c.wait(time.Second, 1, 2, 3)
@@ -192,7 +192,7 @@ func (w *world) check(t *rapid.T) {
 	})
 }
 
-func TestR24ToR27OnlyCompleteReplicasAreElected(t *testing.T) {
+func TestOnlyCompleteReplicasAreElected(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		w := &world{cluster: newCluster(t, 1, nil), replayed: metadata.Empty(), complete: map[int32]bool{}}
 		for id := range int32(4) {
@@ -241,7 +241,7 @@ func TestR24ToR27OnlyCompleteReplicasAreElected(t *testing.T) {
 			"cancel": func(*rapid.T) { _ = w.move("t", 0, nil, false) },
 			"prefer": func(*rapid.T) { _, _ = w.electLeaders(&kmsg.ElectLeadersRequest{}) },
 			"minimum": func(t *rapid.T) {
-				if w.partition().Leader != metadata.NoLeader { // Otherwise R27 gives up the complete replicas.
+				if w.partition().Leader != metadata.NoLeader { // Otherwise a change of the minimum gives up the complete replicas.
 					w.setOverrides(metadata.Resource{Type: metadata.TopicResource, Name: "t"},
 						map[string]string{"min.insync.replicas": fmt.Sprint(rapid.IntRange(1, 3).Draw(t, "minimum"))})
 				}

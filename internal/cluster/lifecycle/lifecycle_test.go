@@ -18,7 +18,7 @@ import (
 
 const ms = time.Millisecond
 
-func TestL1StateAndEpochAreAlwaysReadable(t *testing.T) {
+func TestStateAndEpochAreAlwaysReadable(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.expect(NotRunning, -1)
 		r.run()
@@ -27,7 +27,7 @@ func TestL1StateAndEpochAreAlwaysReadable(t *testing.T) {
 	})
 }
 
-func TestL2CloseWithoutStartTouchesNoChannel(t *testing.T) {
+func TestCloseWithoutStartTouchesNoChannel(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.Close()
 		r.Start(r.self)
@@ -38,7 +38,7 @@ func TestL2CloseWithoutStartTouchesNoChannel(t *testing.T) {
 	})
 }
 
-func TestL3StartNeedsNoController(t *testing.T) {
+func TestStartNeedsNoController(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.Start(r.self)
 		time.Sleep(20 * time.Second)
@@ -48,7 +48,7 @@ func TestL3StartNeedsNoController(t *testing.T) {
 	})
 }
 
-func TestL4RegistrationSetsTheEpochBeforeAnyHeartbeat(t *testing.T) {
+func TestRegistrationSetsTheEpochBeforeAnyHeartbeat(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.Start(r.self)
 		r.after(0).refuse(kerr.NotController)
@@ -65,7 +65,7 @@ func TestL4RegistrationSetsTheEpochBeforeAnyHeartbeat(t *testing.T) {
 	})
 }
 
-func TestL5EveryFailureIsRetriedWithBackoff(t *testing.T) {
+func TestEveryFailureIsRetriedWithBackoff(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.Start(r.self)
 		r.after(0).refuse(kerr.DuplicateBrokerRegistration)
@@ -86,7 +86,7 @@ func TestL5EveryFailureIsRetriedWithBackoff(t *testing.T) {
 	})
 }
 
-func TestL6TheInitialTimeoutBoundsOnlyRegistration(t *testing.T) {
+func TestTheInitialTimeoutBoundsOnlyRegistration(t *testing.T) {
 	withRig(t, func(r *rig) {
 		go func() {
 			for {
@@ -114,7 +114,7 @@ func TestL6TheInitialTimeoutBoundsOnlyRegistration(t *testing.T) {
 	})
 }
 
-func TestL7OneStepPerAnswer(t *testing.T) {
+func TestOneStepPerAnswer(t *testing.T) {
 	withRig(t, func(r *rig) {
 		everything := kmsg.BrokerHeartbeatResponse{IsCaughtUp: true, ShouldShutdown: true}
 		r.Start(r.self)
@@ -138,7 +138,7 @@ func TestL7OneStepPerAnswer(t *testing.T) {
 	})
 }
 
-func TestL8ShutdownRequests(t *testing.T) {
+func TestShutdownRequests(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.run()
 		r.Shutdown()
@@ -168,7 +168,7 @@ func TestL8ShutdownRequests(t *testing.T) {
 	}
 }
 
-func TestL9ShuttingDownReleasesWaitersAndIgnoresLateAnswers(t *testing.T) {
+func TestShuttingDownReleasesWaitersAndIgnoresLateAnswers(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.Start(r.self)
 		late := r.next()
@@ -189,7 +189,7 @@ func TestL9ShuttingDownReleasesWaitersAndIgnoresLateAnswers(t *testing.T) {
 	})
 }
 
-func TestL10ListenersAndFeaturesAreCopied(t *testing.T) {
+func TestListenersAndFeaturesAreCopied(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.Start(r.self)
 		r.self.Listeners[0].Host, r.self.Features[0].MaxSupportedVersion = "elsewhere", 9
@@ -200,7 +200,7 @@ func TestL10ListenersAndFeaturesAreCopied(t *testing.T) {
 	})
 }
 
-func TestL11RetryDelaysVaryWithinTwoPercent(t *testing.T) {
+func TestRetryDelaysVaryWithinTwoPercent(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.run()
 		delays := map[time.Duration]bool{}
@@ -216,7 +216,7 @@ func TestL11RetryDelaysVaryWithinTwoPercent(t *testing.T) {
 	})
 }
 
-func TestL12ShortDelaysIgnoreTheHeartbeatInterval(t *testing.T) {
+func TestShortDelaysIgnoreTheHeartbeatInterval(t *testing.T) {
 	for _, interval := range []time.Duration{ms, 4 * time.Second} {
 		timing := testTiming
 		timing.HeartbeatInterval = interval
@@ -235,7 +235,7 @@ func TestL12ShortDelaysIgnoreTheHeartbeatInterval(t *testing.T) {
 	}
 }
 
-func TestL13RunningNeverWaitsForAnInterval(t *testing.T) {
+func TestRunningNeverWaitsForAnInterval(t *testing.T) {
 	withRig(t, func(r *rig) {
 		began := time.Now()
 		r.Start(r.self)
@@ -254,7 +254,7 @@ func TestL13RunningNeverWaitsForAnInterval(t *testing.T) {
 	})
 }
 
-func TestL14CallersOnManyGoroutines(t *testing.T) {
+func TestCallersOnManyGoroutines(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.run()
 		var callers sync.WaitGroup
@@ -283,7 +283,7 @@ func TestL14CallersOnManyGoroutines(t *testing.T) {
 	})
 }
 
-func TestL15ClockOffsetAndChannelComeFromOutside(t *testing.T) {
+func TestClockOffsetAndChannelComeFromOutside(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.run()
 		r.offset.Store(1234)
@@ -298,7 +298,7 @@ func TestL15ClockOffsetAndChannelComeFromOutside(t *testing.T) {
 	})
 }
 
-func TestL16TimingsHaveValuesAndAnUnsetRackIsNull(t *testing.T) {
+func TestTimingsHaveValuesAndAnUnsetRackIsNull(t *testing.T) {
 	for _, key := range []config.Key[time.Duration]{config.BrokerHeartbeatInterval, config.BrokerSessionTimeout, config.InitialRegistrationTimeout} {
 		if d := key.Get(nil); d <= 0 || d%ms != 0 {
 			t.Errorf("%s defaults to %s", key.Name(), d)
@@ -320,7 +320,7 @@ func TestL16TimingsHaveValuesAndAnUnsetRackIsNull(t *testing.T) {
 	}
 }
 
-func TestL17OneRequestInFlight(t *testing.T) {
+func TestOneRequestInFlight(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.run()
 		c := r.next()
@@ -340,7 +340,7 @@ func TestL17OneRequestInFlight(t *testing.T) {
 	})
 }
 
-func TestL18FailedDirectories(t *testing.T) {
+func TestFailedDirectories(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.run()
 		var failed [][16]byte
@@ -370,7 +370,7 @@ func TestL18FailedDirectories(t *testing.T) {
 	})
 }
 
-func TestL19AFencedBrokerKeepsRunningAndNeverRegistersAgain(t *testing.T) {
+func TestAFencedBrokerKeepsRunningAndNeverRegistersAgain(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.run()
 		r.next().answer(caughtUp)

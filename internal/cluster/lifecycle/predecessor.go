@@ -5,8 +5,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"github.com/fxamacker/cbor/v2"
-
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -55,25 +54,17 @@ func (m Marks) Take() (Predecessor, error) {
 // Registered notes the incarnation that holds the lease. It is not synced: losing
 // it to a power cut costs one session timeout, and every start would pay for a sync.
 func (m Marks) Registered(incarnation protocol.UUID, epoch int64) error {
-	data, err := cbor.Marshal(mark{incarnation, epoch})
-	if err != nil {
-		return err
-	}
 	file, err := m.FS.Create(filepath.Join(m.Dir, incarnationFile))
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteAt(data, 0)
+	_, err = file.WriteAt(codec.Encode(mark{incarnation, epoch}), 0)
 	return errors.Join(err, file.Close())
 }
 
 // Stopped notes a clean shutdown. Every log must be on disk first.
 func (m Marks) Stopped(epoch int64) error {
-	data, err := cbor.Marshal(mark{Epoch: epoch})
-	if err != nil {
-		return err
-	}
-	return vfs.WriteFile(m.FS, filepath.Join(m.Dir, cleanFile), data)
+	return vfs.WriteFile(m.FS, filepath.Join(m.Dir, cleanFile), codec.Encode(mark{Epoch: epoch}))
 }
 
 func (m Marks) read(name string) (_ mark, found bool, _ error) {
@@ -85,7 +76,7 @@ func (m Marks) read(name string) (_ mark, found bool, _ error) {
 	if err != nil {
 		return none, false, err
 	}
-	if read := none; cbor.Unmarshal(data, &read) == nil {
+	if read := none; codec.DecodeInto(data, &read) == nil {
 		return read, true, nil
 	}
 	return none, true, nil

@@ -38,6 +38,7 @@ func (m *Image) build(records []Record) (*builder, error) {
 		Offset:         m.Offset,
 		ClusterID:      m.ClusterID,
 		NextProducerID: m.NextProducerID,
+		version:        m.version,
 		features:       m.features.fork(),
 		brokers:        m.brokers.fork(),
 		topics:         m.topics.fork(),
@@ -65,6 +66,11 @@ func (b *builder) apply(r Record) error {
 			return fmt.Errorf("it names cluster %s in the log of cluster %s", r.ClusterID, b.ClusterID)
 		}
 		b.ClusterID = *r.ClusterID
+	case r.ClusterVersion != nil:
+		if *r.ClusterVersion > NewestVersion {
+			return fmt.Errorf("it raises the cluster to version %d, and this build reads up to %d; run a newer Millrace", *r.ClusterVersion, NewestVersion)
+		}
+		b.version = max(b.version, *r.ClusterVersion)
 	case r.Feature != nil && r.Feature.Level == 0:
 		b.features.Delete(r.Feature.Name)
 	case r.Feature != nil:

@@ -2,40 +2,16 @@ package metadata
 
 import (
 	"fmt"
-	"math"
-	"sync"
 
-	"github.com/fxamacker/cbor/v2"
-
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // format is the first byte of an encoded batch or snapshot. CBOR follows.
 const format = 1
 
-var encoder = sync.OnceValue(func() cbor.EncMode {
-	return must(cbor.EncOptions{Sort: cbor.SortCoreDeterministic}.EncMode())
-})
-
-var decoder = sync.OnceValue(func() cbor.DecMode {
-	return must(cbor.DecOptions{
-		// Clients may send any bytes as a group id or a value, and whatever was
-		// committed must be readable.
-		UTF8: cbor.UTF8DecodeInvalid,
-		// Lengths are checked against the input before anything is allocated.
-		MaxArrayElements: math.MaxInt32,
-	}.DecMode())
-})
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func encode[T []Record | snapshot](value T) []byte {
-	return append([]byte{format}, must(encoder().Marshal(value))...)
+	return append([]byte{format}, codec.Encode(value)...)
 }
 
 func decode[T []Record | snapshot](what string, data []byte) (value T, err error) {
@@ -45,7 +21,7 @@ func decode[T []Record | snapshot](what string, data []byte) (value T, err error
 	if data[0] != format {
 		return value, fmt.Errorf("the metadata %s has format %d but this build reads %d; run a newer Millrace", what, data[0], format)
 	}
-	if err := decoder().Unmarshal(data[1:], &value); err != nil {
+	if err := codec.DecodeInto(data[1:], &value); err != nil {
 		return value, fmt.Errorf("the metadata %s is damaged: %w", what, err)
 	}
 	return value, nil
@@ -67,6 +43,10 @@ type snapshot struct {
 // bytes. It carries no checksum.
 func (m *Image) EncodeSnapshot() []byte {
 	records := make([]Record, 0, 2+m.features.Len()+m.BrokerCount()+2*m.TopicCount()+m.partitions)
+	if m.version > Version1 {
+		// First, so that an older build stops here and not at what it would misread.
+		records = append(records, Record{ClusterVersion: &m.version})
+	}
 	records = append(records, Record{ClusterID: &m.ClusterID}, Record{NextProducerID: &m.NextProducerID})
 	settings := func(r Resource) {
 		if overrides := m.Overrides(r); len(overrides) > 0 {

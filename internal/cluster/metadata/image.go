@@ -20,6 +20,7 @@ type Image struct {
 	// NextProducerID is the first id not yet granted to a broker.
 	NextProducerID int64
 
+	version        Version
 	features       tree[string, Feature]
 	brokers        tree[int32, *Broker]
 	topics         tree[string, *Topic]
@@ -132,11 +133,6 @@ func (m *Image) ClusterSettings(static *config.Values) *config.Values {
 // BrokerSettings returns the settings in force on a broker, given its static ones.
 func (m *Image) BrokerSettings(static *config.Values, id int32) *config.Values {
 	return m.ClusterSettings(static).With(config.BrokerOverride, m.brokerSettings.get(strconv.Itoa(int(id))))
-}
-
-// TopicSettings returns a topic's settings, given the result of BrokerSettings.
-func (m *Image) TopicSettings(broker *config.Values, topic string) *config.Values {
-	return m.Topic(topic).Settings(broker)
 }
 
 // GroupSettings returns a group's settings, given the result of BrokerSettings.

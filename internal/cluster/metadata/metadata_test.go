@@ -150,10 +150,10 @@ func TestSettingsStack(t *testing.T) {
 	image, _ := apply(t, Empty(), sample()...)
 	static := (*config.Values)(nil).With(config.Static, map[string]string{"log.retention.ms": "4"})
 	got := []int64{
-		config.RetentionMs.Get(image.TopicSettings(image.BrokerSettings(static, 1), "orders")),
-		config.RetentionMs.Get(image.TopicSettings(image.BrokerSettings(static, 2), "other")),
-		config.RetentionMs.Get(image.TopicSettings(image.BrokerSettings(static, 1), "other")),
-		config.RetentionMs.Get(Empty().TopicSettings(Empty().BrokerSettings(static, 1), "other")),
+		config.RetentionMs.Get(image.Topic("orders").Settings(image.BrokerSettings(static, 1))),
+		config.RetentionMs.Get(image.Topic("other").Settings(image.BrokerSettings(static, 2))),
+		config.RetentionMs.Get(image.Topic("other").Settings(image.BrokerSettings(static, 1))),
+		config.RetentionMs.Get(Empty().Topic("other").Settings(Empty().BrokerSettings(static, 1))),
 	}
 	if want := []int64{1, 2, 3, 4}; !slices.Equal(got, want) {
 		t.Errorf("topic, cluster, broker and static values are %v, want %v", got, want)

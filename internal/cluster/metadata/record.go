@@ -16,7 +16,8 @@ import (
 // is set. Each holds a whole value, which nobody changes once it is in a record.
 //
 // The keys are a stored format: never reuse one. A build refuses a kind of
-// record that it does not know, and skips an unknown field of one that it does.
+// record that it does not know, and skips an unknown field of one that it does,
+// so either kind of addition needs a cluster version: see Version.
 type Record struct {
 	ClusterID      *protocol.UUID   `cbor:"1,keyasint,omitempty"`
 	Feature        *Feature         `cbor:"2,keyasint,omitempty"`
@@ -32,6 +33,8 @@ type Record struct {
 	RemoveACL        *auth.ACL        `cbor:"11,keyasint,omitempty"`
 	Credential       *auth.Credential `cbor:"12,keyasint,omitempty"`
 	RemoveCredential *auth.Account    `cbor:"13,keyasint,omitempty"`
+
+	ClusterVersion *Version `cbor:"14,keyasint,omitempty"`
 }
 
 // Feature is a finalized feature. Level 0 turns it off.

@@ -9,6 +9,7 @@ import (
 
 	"go.etcd.io/raft/v3"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -132,13 +133,21 @@ func (l *loop) tryFounding() {
 	first := emptyState()
 	first.index, first.term, first.cluster = 1, 1, l.cfg.ClusterID
 	first.members[l.id] = l.cfg.Self
+	version := l.cfg.Reads
 	for _, v := range l.otherVoters() {
 		from := l.replies[v.Endpoint.String()].answer.From
 		if l.objection(v) != "" || from.Founded {
 			return
 		}
 		first.members[from.Member.raftID()] = from.Member
-		first.cluster = cmp.Or(first.cluster, from.Cluster)
+		first.cluster, version = cmp.Or(first.cluster, from.Cluster), min(version, from.reads())
+	}
+	if version > metadata.Version1 {
+		var err error
+		if first.image, _, err = first.image.Apply([]metadata.Record{{ClusterVersion: &version}}); err != nil {
+			l.fail(err)
+			return
+		}
 	}
 	first.cluster, first.voters = cmp.Or(first.cluster, protocol.NewUUID()), first.memberIDs()
 	snap := first.snapshot()

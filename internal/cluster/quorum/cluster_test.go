@@ -213,7 +213,8 @@ func (p *process) locked(fn func()) {
 func (p *process) Lead(epoch protocol.LeaderEpoch, _ *metadata.Image) {
 	p.locked(func() { p.epoch = epoch })
 }
-func (p *process) Resign() { p.locked(func() { p.epoch = 0 }) }
+func (p *process) NodesRead(map[int32]metadata.Version) {}
+func (p *process) Resign()                              { p.locked(func() { p.epoch = 0 }) }
 func (p *process) Unreachable(id int32) {
 	p.locked(func() { p.unreachable = append(p.unreachable, id) })
 }

@@ -48,6 +48,7 @@ func (l *loop) checkElected() {
 	}
 	l.leading, l.ledTerm, l.ledSince = term, term, time.Now()
 	l.changing, l.review = false, true
+	l.reported = nil
 	clear(l.senders)
 	// Anything may have happened while another node led.
 	maps.DeleteFunc(l.contacts, func(id uint64, _ contact) bool { return !l.present(l.ledSince, id) })

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 )
 
 const (
@@ -99,7 +100,7 @@ func (s storage) Snapshot() (*pb.Snapshot, error) {
 	}
 	snap := s.loop.state.snapshot()
 	described := snap.forRaft()
-	described.Data = encode(snap)
+	described.Data = codec.Encode(snap)
 	return described, nil
 }
 
@@ -191,6 +192,7 @@ func (l *loop) settle() error {
 		l.send(now)
 		l.answerPolls(now)
 		l.announce()
+		l.reportVersions(now)
 		l.checkAdmitted()
 		l.q.publisher.add(l.news)
 		l.news = nil
@@ -205,7 +207,7 @@ func (l *loop) advance() error {
 		rd := l.raft.Ready()
 		if !raft.IsEmptySnap(rd.Snapshot) {
 			var snap snapshot
-			if err := decode(rd.Snapshot.GetData(), &snap); err != nil {
+			if err := codec.DecodeInto(rd.Snapshot.GetData(), &snap); err != nil {
 				return fmt.Errorf("the leader sent an unreadable snapshot (%w); run the same version on every node", err)
 			}
 			if err := errors.Join(l.store.install(&snap), l.restore(&snap)); err != nil {
@@ -275,7 +277,7 @@ func (l *loop) applyChange(data []byte) error {
 	if err := proto.Unmarshal(data, &change); err != nil {
 		return err
 	}
-	if err := decode(change.GetContext(), &member); err != nil {
+	if err := codec.DecodeInto(change.GetContext(), &member); err != nil {
 		return err
 	}
 	l.state.voters = l.raft.ApplyConfChange(&change).GetVoters()

@@ -10,6 +10,8 @@ import (
 	pb "go.etcd.io/raft/v3/raftpb"
 	"go.etcd.io/raft/v3/tracker"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -26,10 +28,14 @@ type membership struct {
 	claims   map[protocol.UUID]time.Time
 	changing bool // Raft takes one change at a time.
 	review   bool // The members are due for a look.
+
+	reported   map[int32]metadata.Version // What the controller was last told that they read.
+	reportedAt time.Time
 }
 
 type contact struct {
 	incarnation protocol.UUID
+	reads       metadata.Version
 	heard       time.Time
 	caughtUp    time.Time
 	gone        bool // It has since hung up or refused, or another directory answers at its address.
@@ -44,7 +50,7 @@ func (l *loop) markPresent(now time.Time, from identity) {
 	if _, member := l.state.members[id]; !member {
 		return
 	}
-	c := contact{incarnation: from.Incarnation, heard: now, caughtUp: l.contacts[id].caughtUp}
+	c := contact{incarnation: from.Incarnation, reads: from.reads(), heard: now, caughtUp: l.contacts[id].caughtUp}
 	l.raft.WithProgress(func(other uint64, _ raft.ProgressType, p tracker.Progress) {
 		if other == id && p.Match >= l.state.index {
 			c.caughtUp = now
@@ -198,7 +204,7 @@ func (l *loop) change(kind pb.ConfChangeType, m Member, announcement string) {
 	if l.changing || !l.leads(l.leading) {
 		return
 	}
-	if l.raft.ProposeConfChange(&pb.ConfChange{Type: &kind, NodeId: new(m.raftID()), Context: encode(&m)}) != nil {
+	if l.raft.ProposeConfChange(&pb.ConfChange{Type: &kind, NodeId: new(m.raftID()), Context: codec.Encode(&m)}) != nil {
 		return
 	}
 	l.changing = true

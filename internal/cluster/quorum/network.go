@@ -29,7 +29,7 @@ type network struct {
 func newNetwork() network { return network{map[route]*link{}, map[uint64]Member{}} }
 
 func (l *loop) identity() identity {
-	self := identity{Member: l.cfg.Self, Incarnation: l.cfg.Incarnation, Cluster: l.cfg.ClusterID}
+	self := identity{Member: l.cfg.Self, Incarnation: l.cfg.Incarnation, Cluster: l.cfg.ClusterID, Reads: l.cfg.Reads}
 	if l.state.founded() {
 		self.Cluster, self.Founded = l.state.cluster, true
 	}
@@ -149,6 +149,9 @@ func (l *loop) receive(now time.Time, in letter, reply chan<- answer) {
 	case l.foreign(in.From):
 		l.warn(now, fmt.Sprintf("Refused node %d at %q: it is of cluster %s, and this is cluster %s",
 			in.From.Member.NodeID, in.From.Member.Address, in.From.Cluster, out.From.Cluster))
+	case l.tooOld(in.From) != "":
+		out.Refusal = l.tooOld(in.From)
+		l.warn(now, "Refused a node: "+out.Refusal)
 	case in.Poll:
 		l.hold(poll{in.From, now, reply})
 		return

@@ -32,6 +32,8 @@ type Config struct {
 	Incarnation protocol.UUID
 	// ClusterID, unless zero, is the only cluster that the node may found or join.
 	ClusterID protocol.UUID
+	// Reads is the highest cluster version that the node announces.
+	Reads metadata.Version
 	// Voters are the nodes that found the cluster and that others greet to join it.
 	Voters          []config.Voter
 	ElectionTimeout time.Duration
@@ -57,6 +59,9 @@ type Leader interface {
 	// Unreachable says that a node's port has refused a connection, so its
 	// process is gone whatever its lease says.
 	Unreachable(nodeID int32)
+	// NodesRead gives, by node id, the highest cluster version that each member is
+	// known to read, which is 0 for one that is away.
+	NodesRead(reads map[int32]metadata.Version)
 }
 
 // Quorum is one node's part in the quorum.

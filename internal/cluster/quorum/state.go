@@ -4,11 +4,8 @@ import (
 	"encoding/binary"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"sync"
 
-	"github.com/fxamacker/cbor/v2"
 	pb "go.etcd.io/raft/v3/raftpb"
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
@@ -99,27 +96,4 @@ func raftIDs(members []Member) []uint64 {
 		ids[i] = m.raftID()
 	}
 	return ids
-}
-
-type encodable interface {
-	*Member | *snapshot | *frame | *letter | *answer
-}
-
-func encode[T encodable](value T) []byte {
-	data, err := cbor.Marshal(value)
-	if err != nil {
-		panic(fmt.Sprintf("cannot encode a %T: %v", value, err))
-	}
-	return data
-}
-
-// decoder lifts the limit on arrays, which the size of the input bounds anyway.
-var decoder = sync.OnceValues(cbor.DecOptions{MaxArrayElements: math.MaxInt32}.DecMode)
-
-func decode[T encodable](data []byte, into T) error {
-	mode, err := decoder()
-	if err != nil {
-		return err
-	}
-	return mode.Unmarshal(data, into)
 }

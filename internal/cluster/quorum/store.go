@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/raft/v3"
 	pb "go.etcd.io/raft/v3/raftpb"
 
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/storage/commitlog"
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -87,7 +88,7 @@ func openStore(cfg Config) (*store, *snapshot, error) {
 
 func (s *store) replay(data []byte) (frame, error) {
 	var f frame
-	err := decode(data, &f)
+	err := codec.DecodeInto(data, &f)
 	if f.Format > frameFormat {
 		return f, fmt.Errorf("it has format %d and this build reads up to %d; run a newer Millrace", f.Format, frameFormat)
 	}
@@ -187,7 +188,7 @@ func (s *store) flush(now time.Time) error {
 	}
 	f := s.next
 	f.Format = frameFormat
-	data := encode(&f)
+	data := codec.Encode(&f)
 	var builder batch.Builder
 	builder.Add(now.UnixMilli(), nil, data)
 	written, err := s.journal.Append(builder.Build(), commitlog.AppendOptions{})

@@ -3,7 +3,9 @@ package quorum
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -15,6 +17,8 @@ type identity struct {
 	// is configured for, if any.
 	Cluster protocol.UUID `cbor:"3,keyasint"`
 	Founded bool          `cbor:"4,keyasint,omitempty"`
+	// Reads is not part of Member, which a leader of version 1 would store without it.
+	Reads metadata.Version `cbor:"5,keyasint,omitempty"`
 }
 
 type letter struct {
@@ -50,10 +54,10 @@ func (*Request) Key() int16 { return peer.RaftKey }
 func (*Request) ResponseKind() kmsg.Response { return &Response{} }
 
 // AppendTo implements kmsg.Request.
-func (r *Request) AppendTo(dst []byte) []byte { return append(dst, encode(&r.letter)...) }
+func (r *Request) AppendTo(dst []byte) []byte { return append(dst, codec.Encode(&r.letter)...) }
 
 // ReadFrom implements kmsg.Request.
-func (r *Request) ReadFrom(src []byte) error { return decode(src, &r.letter) }
+func (r *Request) ReadFrom(src []byte) error { return codec.DecodeInto(src, &r.letter) }
 
 // Response answers a Request.
 type Response struct {
@@ -68,7 +72,7 @@ func (*Response) Key() int16 { return peer.RaftKey }
 func (*Response) RequestKind() kmsg.Request { return &Request{} }
 
 // AppendTo implements kmsg.Response.
-func (r *Response) AppendTo(dst []byte) []byte { return append(dst, encode(&r.answer)...) }
+func (r *Response) AppendTo(dst []byte) []byte { return append(dst, codec.Encode(&r.answer)...) }
 
 // ReadFrom implements kmsg.Response.
-func (r *Response) ReadFrom(src []byte) error { return decode(src, &r.answer) }
+func (r *Response) ReadFrom(src []byte) error { return codec.DecodeInto(src, &r.answer) }

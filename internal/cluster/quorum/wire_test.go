@@ -8,10 +8,11 @@ import (
 	"go.etcd.io/raft/v3"
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 )
 
 func FuzzRequest(f *testing.F) {
-	f.Add(encode(&letter{From: identity{Member: Member{NodeID: 1, Address: "a:1"}}, Greeting: true, Messages: [][]byte{{1, 2}}}))
+	f.Add(codec.Encode(&letter{From: identity{Member: Member{NodeID: 1, Address: "a:1"}}, Greeting: true, Messages: [][]byte{{1, 2}}}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var first, second Request
 		if first.ReadFrom(data) != nil {
@@ -26,7 +27,7 @@ func FuzzRequest(f *testing.F) {
 
 func FuzzReplay(f *testing.F) {
 	snap := &snapshot{Index: 1, Term: 1, Voters: []Member{{NodeID: 1}}, Image: metadata.Empty().EncodeSnapshot()}
-	f.Add(encode(&frame{Format: frameFormat, Term: 2, Commit: 2, Snapshot: snap, Entries: []entry{{Index: 2, Term: 2}}}))
+	f.Add(codec.Encode(&frame{Format: frameFormat, Term: 2, Commit: 2, Snapshot: snap, Entries: []entry{{Index: 2, Term: 2}}}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s := &store{MemoryStorage: raft.NewMemoryStorage()}
 		if _, err := s.replay(data); err == nil && s.next.Commit > s.lastIndex() {
@@ -37,7 +38,7 @@ func FuzzReplay(f *testing.F) {
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	s := &store{MemoryStorage: raft.NewMemoryStorage()}
-	if _, err := s.replay(encode(&frame{Format: frameFormat + 1})); err == nil || !strings.Contains(err.Error(), "newer Millrace") {
+	if _, err := s.replay(codec.Encode(&frame{Format: frameFormat + 1})); err == nil || !strings.Contains(err.Error(), "newer Millrace") {
 		t.Fatal(err)
 	}
 }

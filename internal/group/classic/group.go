@@ -17,6 +17,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -112,7 +113,7 @@ func (g *Group) Apply(r membership.Record) (err error) {
 	case groupRecord:
 		var h header
 		if r.Value != nil {
-			if h, err = membership.Unmarshal[header](r.Value); err != nil {
+			if h, err = codec.Decode[header](r.Value); err != nil {
 				return err
 			}
 		}
@@ -124,7 +125,7 @@ func (g *Group) Apply(r membership.Record) (err error) {
 		return g.applyMember(r.Key, r.Value)
 	case assignmentRecord:
 		if delete(g.assignments, r.Key); r.Value != nil {
-			g.assignments[r.Key], err = membership.Unmarshal[[]byte](r.Value)
+			g.assignments[r.Key], err = codec.Decode[[]byte](r.Value)
 		}
 	default:
 		return fmt.Errorf("record type %d is unknown to this build; run a newer Millrace", r.Type)
@@ -147,7 +148,7 @@ func (g *Group) applyMember(id string, value []byte) error {
 	if value == nil {
 		return nil
 	}
-	m, err := membership.Unmarshal[member](value)
+	m, err := codec.Decode[member](value)
 	if err != nil {
 		return err
 	}
@@ -164,7 +165,7 @@ func (g *Group) applyMember(id string, value []byte) error {
 func (g *Group) update(op *membership.Op, change func(*header)) {
 	h := g.header
 	if change(&h); h != g.header || !g.hasHeader {
-		op.Write(membership.Record{Type: groupRecord, Value: membership.Marshal(h)})
+		op.Write(membership.Record{Type: groupRecord, Value: codec.Encode(h)})
 	}
 }
 

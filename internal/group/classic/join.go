@@ -12,6 +12,7 @@ import (
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -158,7 +159,7 @@ func (g *Group) uninvite(op *membership.Op, id string) {
 
 func (g *Group) store(op *membership.Op, id string, m *member) {
 	if old := g.members[id]; old == nil || !old.sameOffers(m) || old.SessionMs != m.SessionMs || old.RebalanceMs != m.RebalanceMs {
-		op.Write(membership.Record{Type: memberRecord, Key: id, Value: membership.Marshal(m)})
+		op.Write(membership.Record{Type: memberRecord, Key: id, Value: codec.Encode(m)})
 	}
 	g.keepAlive(op, id)
 }

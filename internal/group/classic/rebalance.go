@@ -11,6 +11,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -187,7 +188,7 @@ func (g *Group) assign(op *membership.Op, id string, assignment []byte) {
 	}
 	r := membership.Record{Type: assignmentRecord, Key: id}
 	if len(assignment) > 0 {
-		r.Value = membership.Marshal(assignment)
+		r.Value = codec.Encode(assignment)
 	}
 	op.Write(r)
 }

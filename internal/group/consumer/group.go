@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -108,18 +109,18 @@ func (g *Group) Apply(r membership.Record) (err error) {
 	switch r.Type {
 	case groupRecord:
 		if g.header, g.hasHeader = (header{}), r.Value != nil; g.hasHeader {
-			g.header, err = membership.Unmarshal[header](r.Value)
+			g.header, err = codec.Decode[header](r.Value)
 		}
 	case memberRecord:
 		return g.applyMember(r.Key, r.Value)
 	case targetRecord:
 		if delete(g.targets, r.Key); r.Value != nil {
-			g.targets[r.Key], err = membership.Unmarshal[partitions](r.Value)
+			g.targets[r.Key], err = codec.Decode[partitions](r.Value)
 		}
 	case progressRecord:
 		g.countHeld(r.Key, -1)
 		if delete(g.progress, r.Key); r.Value != nil {
-			g.progress[r.Key], err = membership.Unmarshal[progress](r.Value)
+			g.progress[r.Key], err = codec.Decode[progress](r.Value)
 		}
 		g.countHeld(r.Key, +1)
 	default:
@@ -141,7 +142,7 @@ func (g *Group) applyMember(id string, value []byte) error {
 	if value == nil {
 		return nil
 	}
-	m, err := membership.Unmarshal[member](value)
+	m, err := codec.Decode[member](value)
 	if err != nil {
 		return err
 	}
@@ -170,7 +171,7 @@ func count[K comparable](counts map[K]int, key K, by int) {
 }
 
 func write[T any](op *membership.Op, kind membership.RecordType, key string, value T) {
-	op.Write(membership.Record{Type: kind, Key: key, Value: membership.Marshal(value)})
+	op.Write(membership.Record{Type: kind, Key: key, Value: codec.Encode(value)})
 }
 
 func (g *Group) ids() []string { return slices.Sorted(maps.Keys(g.members)) }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -50,7 +51,7 @@ func (g *Group) Heartbeat(op *membership.Op, h Heartbeat) (*kmsg.ConsumerGroupHe
 	old := g.members[predecessor]
 	m := g.updated(op, old, h)
 	if old == nil || predecessor != id || !m.same(old) {
-		value := membership.Marshal(m)
+		value := codec.Encode(m)
 		if len(value) > op.Room()/2 { // The rest is for the assignment.
 			return nil, protocol.Errorf(kerr.InvalidRequest, "the subscription takes %d bytes, which is too many to store; subscribe to fewer topics", len(value))
 		}

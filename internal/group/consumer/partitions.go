@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -64,11 +64,11 @@ func (ps partitions) byTopic() []topicPartitions {
 }
 
 // MarshalCBOR stores each topic id once.
-func (ps partitions) MarshalCBOR() ([]byte, error) { return membership.Marshal(ps.byTopic()), nil }
+func (ps partitions) MarshalCBOR() ([]byte, error) { return codec.Encode(ps.byTopic()), nil }
 
 // UnmarshalCBOR is the inverse of MarshalCBOR.
 func (ps *partitions) UnmarshalCBOR(data []byte) error {
-	topics, err := membership.Unmarshal[[]topicPartitions](data)
+	topics, err := codec.Decode[[]topicPartitions](data)
 	if err != nil {
 		return err
 	}

@@ -3,11 +3,7 @@ package membership
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math"
-	"sync"
-
-	"github.com/fxamacker/cbor/v2"
 
 	"github.com/millrace-io/millrace/internal/coordinator"
 )
@@ -67,35 +63,4 @@ func DecodeRecord(raw coordinator.Record) (groupID string, r Record, err error) 
 		return "", Record{}, errors.New("the key ends inside its group id")
 	}
 	return string(raw.Key[4:end]), Record{RecordType(binary.BigEndian.Uint16(raw.Key)), string(raw.Key[end:]), raw.Value}, nil
-}
-
-var (
-	encoding = sync.OnceValues(cbor.EncOptions{Sort: cbor.SortCoreDeterministic}.EncMode)
-	// Clients' strings need not be UTF-8, and the batch already bounds sizes.
-	decoding = sync.OnceValues(cbor.DecOptions{
-		UTF8: cbor.UTF8DecodeInvalid, MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32,
-	}.DecMode)
-)
-
-// Marshal encodes a value as CBOR, with its maps in order.
-func Marshal[T any](value T) []byte {
-	mode, err := encoding()
-	var data []byte
-	if err == nil {
-		data, err = mode.Marshal(value)
-	}
-	if err != nil {
-		panic(fmt.Sprintf("%T cannot be stored: %v", value, err))
-	}
-	return data
-}
-
-// Unmarshal is the inverse of Marshal. The result shares no memory with data.
-func Unmarshal[T any](data []byte) (T, error) {
-	var value T
-	mode, err := decoding()
-	if err == nil {
-		err = mode.Unmarshal(data, &value)
-	}
-	return value, err
 }

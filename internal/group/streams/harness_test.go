@@ -14,6 +14,7 @@ import (
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/group/membership/membershiptest"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/streams/topology"
 	"github.com/millrace-io/millrace/internal/streams/topology/topologytest"
@@ -133,7 +134,7 @@ func durable(g *Group) string {
 		fmt.Fprintln(&b, v.id, *v.Topology, v.FirstSeen, v.layout, v.members, v.departed)
 	}
 	for _, m := range g.sortedMembers() {
-		fmt.Fprintf(&b, "%s %x %v %v %s\n", m.id, membership.Marshal(m.memberRecord), m.assignmentRecord, m.targetRecord, m.version.id)
+		fmt.Fprintf(&b, "%s %x %v %v %s\n", m.id, codec.Encode(m.memberRecord), m.assignmentRecord, m.targetRecord, m.version.id)
 	}
 	fmt.Fprintln(&b, g.processes, g.stableAt, g.busyMembers, g.endpointCount, g.warmupCount, g.activeHolders, g.processHolders)
 	for _, task := range slices.SortedFunc(maps.Keys(g.stepOwners), Task.Compare) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/streams/placement"
 	"github.com/millrace-io/millrace/internal/streams/topology"
 )
@@ -128,7 +129,7 @@ type departureRecord struct {
 }
 
 func write[T any](op *membership.Op, kind membership.RecordType, key string, value T) {
-	op.Write(membership.Record{Type: kind, Key: key, Value: membership.Marshal(value)})
+	op.Write(membership.Record{Type: kind, Key: key, Value: codec.Encode(value)})
 }
 
 func erase(op *membership.Op, key string, kinds ...membership.RecordType) {
@@ -147,7 +148,7 @@ func decode[T any](r membership.Record, into *T, present *recordSet) (err error)
 	var value T
 	if *present &^= bit; r.Value != nil {
 		*present |= bit
-		value, err = membership.Unmarshal[T](r.Value)
+		value, err = codec.Decode[T](r.Value)
 	}
 	*into = value
 	return err
@@ -178,7 +179,7 @@ func (g *Group) Apply(r membership.Record) error {
 			delete(g.departures, r.Key)
 			return nil
 		}
-		departure, err := membership.Unmarshal[departureRecord](r.Value)
+		departure, err := codec.Decode[departureRecord](r.Value)
 		g.departures[r.Key] = departure
 		return err
 	default:

@@ -5,7 +5,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/streams/placement"
 )
 
@@ -72,12 +72,12 @@ func (s taskSet) MarshalCBOR() ([]byte, error) {
 	for _, task := range s {
 		stored[task.Subtopology] = append(stored[task.Subtopology], task.Partition)
 	}
-	return membership.Marshal(stored), nil
+	return codec.Encode(stored), nil
 }
 
 // UnmarshalCBOR is the inverse of MarshalCBOR.
 func (s *taskSet) UnmarshalCBOR(data []byte) error {
-	stored, err := membership.Unmarshal[map[string][]int32](data)
+	stored, err := codec.Decode[map[string][]int32](data)
 	var tasks []Task
 	for subtopology, partitions := range stored {
 		for _, partition := range partitions {
@@ -100,12 +100,12 @@ func (p perTask[V]) MarshalCBOR() ([]byte, error) {
 		}
 		stored[task.Subtopology][task.Partition] = value
 	}
-	return membership.Marshal(stored), nil
+	return codec.Encode(stored), nil
 }
 
 // UnmarshalCBOR is the inverse of MarshalCBOR.
 func (p *perTask[V]) UnmarshalCBOR(data []byte) error {
-	stored, err := membership.Unmarshal[map[string]map[int32]V](data)
+	stored, err := codec.Decode[map[string]map[int32]V](data)
 	*p = make(perTask[V])
 	for subtopology, values := range stored {
 		for partition, value := range values {

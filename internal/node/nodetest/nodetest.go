@@ -17,6 +17,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/node"
 	"github.com/millrace-io/millrace/internal/storage/vfs"
@@ -39,6 +40,8 @@ type Cluster struct {
 	DescriptionStore topologystore.Store
 	// Console gives each such node a console, on ConsolePort of its host.
 	Console bool
+	// Reads, if set, is the highest cluster version that each such node announces.
+	Reads metadata.Version
 
 	t        testing.TB
 	settings map[string]string
@@ -59,16 +62,31 @@ type machine struct {
 func Start(t testing.TB, size int, settings ...string) *Cluster {
 	t.Helper()
 	c := New(t, size, settings...)
-	errs := make([]error, size)
+	ids := make([]int32, size)
+	for i := range ids {
+		ids[i] = int32(i + 1)
+	}
+	c.StartAll(ids...)
+	return c
+}
+
+// StartAll starts nodes together, as those must be that need each other's votes.
+func (c *Cluster) StartAll(ids ...int32) {
+	c.t.Helper()
+	errs := make([]error, len(ids))
 	var started sync.WaitGroup
-	for i := range size {
-		started.Go(func() { errs[i] = c.TryStart(t.Context(), int32(i+1)) })
+	for i, id := range ids {
+		started.Go(func() { errs[i] = c.TryStart(c.t.Context(), id) })
 	}
 	started.Wait()
 	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
+		c.t.Fatal(err)
 	}
-	return c
+}
+
+// Configure adds to a node's own settings, from its next start on.
+func (c *Cluster) Configure(id int32, settings ...string) {
+	c.with(id, func(m *machine) { maps.Copy(m.settings, parse(settings)) })
 }
 
 // New prepares a cluster with that many voters, and starts none of them.
@@ -120,7 +138,7 @@ func (c *Cluster) with(id int32, edit func(*machine)) {
 // TryStart starts a node, on its old disk if it had one. An id beyond the voters
 // is a broker only. Settings are added to the node's own and stay.
 func (c *Cluster) TryStart(ctx context.Context, id int32, settings ...string) (err error) {
-	options := node.Options{Logger: slog.New(slog.NewTextHandler(&c.logs, nil)).With("node", id), DescriptionStore: c.DescriptionStore}
+	options := node.Options{Logger: slog.New(slog.NewTextHandler(&c.logs, nil)).With("node", id), DescriptionStore: c.DescriptionStore, Reads: c.Reads}
 	if c.Console {
 		options.Console = node.ConsoleOptions{Address: Host(id) + ConsolePort, Public: true}
 	}

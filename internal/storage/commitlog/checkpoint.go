@@ -54,9 +54,9 @@ type checkpointState struct {
 	truncations  uint64
 
 	// Guarded by reshaping.
-	savedStart protocol.Offset
-	swaps      uint64
-	snapshots  []protocol.Offset // Ascending.
+	savedStart    protocol.Offset
+	swaps         uint64
+	producerFiles []protocol.Offset // Ascending.
 }
 
 // A checkpoint costs several syncs, so it has to spare recovery this much reading.
@@ -149,7 +149,7 @@ func (l *Log) tryCheckpoint(amend func(*checkpoint)) error {
 	dropped := l.drop(doomed)
 	return l.unlocked(func() error {
 		l.discardSegments(dropped)
-		l.pruneSnapshots(c.HighWatermark)
+		l.pruneProducerFiles(c.HighWatermark)
 		return nil
 	})
 }
@@ -163,9 +163,9 @@ func (l *Log) saveDerived(c *checkpoint, indexes map[int][]entry, state *produce
 			}
 		}
 	}
-	err := vfs.ReplaceFile(l.disk, l.path(fileName(c.end(), snapshotSuffix)), encode(kindSnapshot, state))
-	if err == nil && !slices.Contains(l.snapshots, c.end()) {
-		l.snapshots = append(l.snapshots, c.end())
+	err := vfs.ReplaceFile(l.disk, l.path(fileName(c.end(), producersSuffix)), encode(kindProducers, state))
+	if err == nil && !slices.Contains(l.producerFiles, c.end()) {
+		l.producerFiles = append(l.producerFiles, c.end())
 	}
 	return err
 }

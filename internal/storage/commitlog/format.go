@@ -5,13 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"math"
 	"strconv"
 	"strings"
-	"sync"
 
-	"github.com/fxamacker/cbor/v2"
-
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -20,10 +17,10 @@ const (
 	checkpointName = "checkpoint"
 	markName       = "synced"
 
-	segmentSuffix  = ".log"
-	indexSuffix    = ".index"
-	snapshotSuffix = ".producers"
-	cleanedSuffix  = ".cleaned"
+	segmentSuffix   = ".log"
+	indexSuffix     = ".index"
+	producersSuffix = ".producers"
+	cleanedSuffix   = ".cleaned"
 
 	offsetDigits = 20
 )
@@ -49,7 +46,7 @@ const (
 	kindCheckpoint = "MRCK"
 	kindMark       = "MRSY"
 	kindIndex      = "MRIX"
-	kindSnapshot   = "MRPS"
+	kindProducers  = "MRPS"
 
 	formatVersion = 1
 	envelopeSize  = 12
@@ -86,27 +83,14 @@ func payloadOf(kind string, data []byte) ([]byte, error) {
 type document interface{ checkpoint | producers }
 
 func encode[D document](kind string, value *D) []byte {
-	payload, err := cbor.Marshal(value)
-	if err != nil {
-		panic(err) // The types hold only numbers and strings.
-	}
+	payload := codec.Encode(value)
 	return endFile(append(beginFile(kind, len(payload)), payload...))
 }
-
-// The decoder checks every count against the bytes present, so the library's
-// own limits would only refuse a big log.
-var decoder = sync.OnceValue(func() cbor.DecMode {
-	mode, err := cbor.DecOptions{MaxArrayElements: math.MaxInt32, MaxMapPairs: math.MaxInt32}.DecMode()
-	if err != nil {
-		panic(err)
-	}
-	return mode
-})
 
 func decode[D document](kind string, data []byte) (value D, err error) {
 	payload, err := payloadOf(kind, data)
 	if err == nil {
-		err = decoder().Unmarshal(payload, &value)
+		err = codec.DecodeInto(payload, &value)
 	}
 	return value, err
 }

@@ -26,7 +26,7 @@ type entry struct {
 const entrySize = 24
 
 // An index is a segment's sparse index. Entries are only ever appended, so a
-// copy of the struct is a consistent snapshot.
+// copy of the struct is a consistent view.
 type index struct {
 	entries []entry
 	// verified has a flag for each block that came from disk, set once its

@@ -265,7 +265,7 @@ func TestAppendRefusals(t *testing.T) {
 	wantCode(t, err, kerr.NotLeaderForPartition)
 }
 
-func TestR18EpochEnd(t *testing.T) {
+func TestEpochEnd(t *testing.T) {
 	f := newFixture(t, nil)
 	ends := func() (all string) {
 		for asked := range protocol.LeaderEpoch(9) {

@@ -52,7 +52,7 @@ func TestProducerRules(t *testing.T) {
 		for how, reopen := range map[string]func(*fixture){
 			"live":     func(*fixture) {},
 			"replayed": func(f *fixture) { f.reopen(f.mem.Kill()) },
-			"from a snapshot": func(f *fixture) {
+			"from a file of producers": func(f *fixture) {
 				must(t, f.DeleteBefore(f.Offsets().End))
 				f.reopen(f.mem.Crash(0))
 			},

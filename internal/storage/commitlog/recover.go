@@ -154,13 +154,13 @@ func (l *Log) adopt(c *checkpoint) {
 // first one, and returns the offsets of the files after them.
 func (r *recovery) findSegments() (tail []protocol.Offset, err error) {
 	known := r.saved.Segments
-	r.snapshots = nil
+	r.producerFiles = nil
 	for _, name := range r.names {
 		switch offset, suffix, _ := parseFileName(name); {
 		case suffix == segmentSuffix && (len(known) == 0 || offset > known[len(known)-1].Base):
 			tail = append(tail, offset)
-		case suffix == snapshotSuffix && offset <= r.end:
-			r.snapshots = append(r.snapshots, offset)
+		case suffix == producersSuffix && offset <= r.end:
+			r.producerFiles = append(r.producerFiles, offset)
 		}
 	}
 	for i, info := range known {
@@ -281,8 +281,8 @@ func (r *recovery) removeLeftovers() error {
 		case segmentSuffix, indexSuffix:
 			i := min(segmentAt(r.segments, offset), len(r.segments)-1)
 			leftover = r.segments[i].Base != offset
-		case snapshotSuffix:
-			leftover = !slices.Contains(r.snapshots, offset)
+		case producersSuffix:
+			leftover = !slices.Contains(r.producerFiles, offset)
 		}
 		if leftover {
 			leftovers = append(leftovers, name)

@@ -109,7 +109,7 @@ func TestMissingOrShortSegmentIsReported(t *testing.T) {
 	}
 }
 
-func TestIndexesAndSnapshotsAreRebuilt(t *testing.T) {
+func TestIndexesAndProducerFilesAreRebuilt(t *testing.T) {
 	for name, spoil := range map[string]func(f *fixture, file string){
 		"removed": func(f *fixture, file string) { must(t, f.mem.Remove(file)) },
 		"damaged": func(f *fixture, file string) { f.flip(file, 14) },
@@ -120,7 +120,7 @@ func TestIndexesAndSnapshotsAreRebuilt(t *testing.T) {
 			f.fill(6)
 			f.add(sequenced(7, 0, 1, true, "a=2"))
 			must(t, f.Close())
-			for _, file := range append(f.names(indexSuffix), f.names(snapshotSuffix)...) {
+			for _, file := range append(f.names(indexSuffix), f.names(producersSuffix)...) {
 				spoil(f, file)
 			}
 			f.reopen(f.mem)

@@ -139,13 +139,13 @@ func (l *Log) finishTruncation(c *checkpoint) error {
 		return err
 	}
 	end, emptied := c.end(), len(c.Segments) == 1
-	l.snapshots = nil
+	l.producerFiles = nil
 	for _, name := range names {
 		offset, suffix, _ := parseFileName(name)
 		switch {
-		case suffix == snapshotSuffix && offset <= end && !emptied:
-			l.snapshots = append(l.snapshots, offset)
-		case suffix == snapshotSuffix, (suffix == segmentSuffix || suffix == indexSuffix) && (offset >= end || emptied):
+		case suffix == producersSuffix && offset <= end && !emptied:
+			l.producerFiles = append(l.producerFiles, offset)
+		case suffix == producersSuffix, (suffix == segmentSuffix || suffix == indexSuffix) && (offset >= end || emptied):
 			if err := l.disk.Remove(l.path(name)); err != nil {
 				return err
 			}

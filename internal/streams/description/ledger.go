@@ -6,16 +6,11 @@ package description
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
 	"maps"
-	"math"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/fxamacker/cbor/v2"
-
-	"github.com/millrace-io/millrace/topologystore"
+	"github.com/millrace-io/millrace/internal/storage/codec"
 )
 
 // What a stored or failed epoch is when it is not a topology epoch.
@@ -72,7 +67,7 @@ func (l *Ledger) Apply(key string, value []byte) error {
 		l.marks = nil
 	case key == marksKey:
 		l.marks = new(marks)
-		return decoding().Unmarshal(value, l.marks)
+		return codec.DecodeInto(value, l.marks)
 	case value == nil:
 		delete(l.descriptions, key)
 	default:
@@ -107,7 +102,7 @@ func (l *Ledger) current() marks {
 func (g Group) mark(change func(*marks)) {
 	before, next := g.current(), g.current()
 	if change(&next); next.Stored != before.Stored || next.Failed != before.Failed || !slices.Equal(next.History, before.History) {
-		g.Write(marksKey, encode(next))
+		g.Write(marksKey, codec.Encode(next))
 	}
 }
 
@@ -128,23 +123,4 @@ func (g Group) keep(encoded []byte) {
 		history = history[1:]
 	}
 	g.mark(func(m *marks) { m.Stored, m.History = g.TopologyEpoch, history })
-}
-
-var (
-	encoding = sync.OnceValue(func() cbor.EncMode { return must(cbor.EncOptions{}.EncMode()) })
-	// Clients' names need not be UTF-8, and a batch's size already bounds lengths.
-	decoding = sync.OnceValue(func() cbor.DecMode {
-		return must(cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid, MaxArrayElements: math.MaxInt32}.DecMode())
-	})
-)
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(fmt.Sprintf("encoding a description: %v", err))
-	}
-	return value
-}
-
-func encode[T marks | *topologystore.Description](value T) []byte {
-	return must(encoding().Marshal(value))
 }

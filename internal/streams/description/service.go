@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 	"github.com/millrace-io/millrace/topologystore"
 )
@@ -58,7 +59,7 @@ func (s *Service) Push(ctx context.Context, req *kmsg.StreamsGroupTopologyDescri
 		return protocol.Errorf(kerr.InvalidRequest, "the group id or member id is blank; give both")
 	}
 	d, malformed := FromWire(req.TopologyDescription)
-	encoded, epoch := encode(d), req.TopologyEpoch
+	encoded, epoch := codec.Encode(d), req.TopologyEpoch
 	var outcome error
 	err := s.With(ctx, req.Group, func(g Group) error {
 		switch {
@@ -197,7 +198,7 @@ func (s *Service) read(ctx context.Context, groupID string, all bool) (versions 
 		return nil, err
 	}
 	for i, version := range versions {
-		err = errors.Join(err, decoding().Unmarshal(encoded[i], version.Description))
+		err = errors.Join(err, codec.DecodeInto(encoded[i], version.Description))
 	}
 	if s.Store != nil {
 		versions, err = s.fetch(ctx, groupID, epoch)

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/topologystore"
 )
 
@@ -438,7 +439,7 @@ func FuzzWire(f *testing.F) {
 			return
 		}
 		var stored topologystore.Description
-		if err := decoding().Unmarshal(encode(d), &stored); err != nil {
+		if err := codec.DecodeInto(codec.Encode(d), &stored); err != nil {
 			t.Fatal(err)
 		}
 		if again, err := FromWire(ToWire(&stored)); err != nil || !gocmp.Equal(again, d) {

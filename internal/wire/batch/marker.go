@@ -6,6 +6,9 @@ type Marker struct {
 	ProducerEpoch    int16
 	CoordinatorEpoch int32
 	Commit           bool
+	// EpochRaised says that the epoch is above that of the transaction's records, as
+	// in version 2 of the protocol (KIP-890). It is not stored.
+	EpochRaised bool
 }
 
 // A control record's key is a version and a type; a marker's value is a version

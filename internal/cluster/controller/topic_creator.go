@@ -17,17 +17,17 @@ type Router interface {
 	Controller(ctx context.Context, req kmsg.Request) (kmsg.Response, error)
 }
 
-// Creator creates the topics that a broker needs, wherever the controller is.
-type Creator struct {
+// TopicCreator creates the topics that a broker needs, wherever the controller is.
+type TopicCreator struct {
 	router Router
 	image  func() *metadata.Image
 	// turn lets one of many first clients ask for an internal topic.
 	turn chan struct{}
 }
 
-// NewCreator returns a creator for the node whose image is given.
-func NewCreator(router Router, image func() *metadata.Image) *Creator {
-	return &Creator{router, image, make(chan struct{}, 1)}
+// NewTopicCreator returns a creator for the node whose image is given.
+func NewTopicCreator(router Router, image func() *metadata.Image) *TopicCreator {
+	return &TopicCreator{router, image, make(chan struct{}, 1)}
 }
 
 // DefaultTopic asks for a topic with the cluster's defaults.
@@ -36,7 +36,7 @@ func DefaultTopic(name string) kmsg.CreateTopicsRequestTopic {
 }
 
 // EnsureInternal returns once an internal topic exists.
-func (c *Creator) EnsureInternal(ctx context.Context, name string) error {
+func (c *TopicCreator) EnsureInternal(ctx context.Context, name string) error {
 	if c.image().Topic(name) != nil {
 		return nil
 	}
@@ -51,7 +51,7 @@ func (c *Creator) EnsureInternal(ctx context.Context, name string) error {
 
 // Create creates those of the topics that are missing, as the context's caller.
 // It returns only the failures.
-func (c *Creator) Create(ctx context.Context, topics []kmsg.CreateTopicsRequestTopic) map[string]error {
+func (c *TopicCreator) Create(ctx context.Context, topics []kmsg.CreateTopicsRequestTopic) map[string]error {
 	req, image := kmsg.NewPtrCreateTopicsRequest(), c.image()
 	for _, t := range topics {
 		if image.Topic(t.Topic) == nil {

@@ -9,8 +9,8 @@ import (
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
-func decodeSnapshot(data []byte) (producers, error) {
-	ps, err := decode[producers](kindSnapshot, data)
+func decodeProducers(data []byte) (producers, error) {
+	ps, err := decode[producers](kindProducers, data)
 	for _, p := range ps.ByID {
 		if p == nil {
 			return producers{}, errors.New("a producer is null")
@@ -20,12 +20,12 @@ func decodeSnapshot(data []byte) (producers, error) {
 }
 
 // restoreProducers rebuilds the producers' state at the end of the given
-// segments, from the newest snapshot that fits and the batches after it.
+// segments, from the newest file of producers that fits and the batches after it.
 func (l *Log) restoreProducers(segments []segmentInfo) (producers, error) {
 	if len(segments) == 0 {
 		return producers{}, nil
 	}
-	// A snapshot from before deleted or compacted batches could hold a
+	// A file of producers from before deleted or compacted batches could hold a
 	// transaction open whose marker is gone.
 	oldest, end := segments[0].Base, segments[len(segments)-1].End
 	for _, s := range segments {
@@ -35,17 +35,17 @@ func (l *Log) restoreProducers(segments []segmentInfo) (producers, error) {
 	}
 	var ps producers
 	from := segments[0].Base
-	for _, offset := range slices.Backward(l.snapshots) {
+	for _, offset := range slices.Backward(l.producerFiles) {
 		if offset < oldest || offset > end {
 			continue
 		}
-		path := l.path(fileName(offset, snapshotSuffix))
+		path := l.path(fileName(offset, producersSuffix))
 		data, err := vfs.ReadFile(l.disk, path)
 		if err != nil {
 			return ps, err
 		}
-		if restored, err := decodeSnapshot(data); err != nil {
-			l.logger.Warn("rebuilding an unreadable producer snapshot", "file", path, "error", err)
+		if restored, err := decodeProducers(data); err != nil {
+			l.logger.Warn("rebuilding an unreadable file of producers", "file", path, "error", err)
 		} else {
 			ps, from = restored, offset
 			break
@@ -89,18 +89,18 @@ func (l *Log) replay(ps *producers, info *segmentInfo, from protocol.Offset) err
 	return nil
 }
 
-// pruneSnapshots keeps the newest snapshot that no ordinary truncation can
+// pruneProducerFiles keeps the newest file of producers that no ordinary truncation can
 // reach, and those after it.
-func (l *Log) pruneSnapshots(highWatermark protocol.Offset) {
-	for len(l.snapshots) > 1 && (l.snapshots[1] <= highWatermark || len(l.snapshots) > maxSnapshots) {
+func (l *Log) pruneProducerFiles(highWatermark protocol.Offset) {
+	for len(l.producerFiles) > 1 && (l.producerFiles[1] <= highWatermark || len(l.producerFiles) > maxProducerFiles) {
 		i := 0
-		if l.snapshots[1] > highWatermark {
+		if l.producerFiles[1] > highWatermark {
 			i = 1
 		}
-		l.discard(fileName(l.snapshots[i], snapshotSuffix))
-		l.snapshots = slices.Delete(l.snapshots, i, i+1)
+		l.discard(fileName(l.producerFiles[i], producersSuffix))
+		l.producerFiles = slices.Delete(l.producerFiles, i, i+1)
 	}
 }
 
-// maxSnapshots bounds them while the high watermark stands still.
-const maxSnapshots = 4
+// maxProducerFiles bounds them while the high watermark stands still.
+const maxProducerFiles = 4
