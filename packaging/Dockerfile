@@ -13,7 +13,9 @@ FROM scratch
 COPY --from=build /millrace /millrace
 COPY --from=build --chown=65532:65532 /data /data
 USER 65532:65532
-ENV KAFKA_LOG_DIRS=/data KAFKA_LISTENERS=PLAINTEXT://:9092 KAFKA_ADVERTISED_LISTENERS=PLAINTEXT://localhost:9092
+ENV KAFKA_LOG_DIRS=/data
+# Unlike KAFKA_ variables, these give way to a mounted settings file.
+ENV MILLRACE_DEFAULT_LISTENERS=PLAINTEXT://:9092 MILLRACE_DEFAULT_ADVERTISED_LISTENERS=PLAINTEXT://localhost:9092
 VOLUME /data
 EXPOSE 9092
 ENTRYPOINT ["/millrace"]

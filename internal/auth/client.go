@@ -25,7 +25,7 @@ func NewClient(settings map[string]string) (Client, error) {
 	if err != nil {
 		return Client{}, err
 	}
-	return newClient(security, settings["sasl.mechanism"], (*config.Values)(nil).With(config.Static, settings))
+	return newClient("", security, settings["sasl.mechanism"], (*config.Values)(nil).With(config.Static, settings))
 }
 
 // NewNodeClient returns how this node calls other nodes' listeners of one name.
@@ -34,14 +34,14 @@ func NewNodeClient(listener string, security config.SecurityProtocol, mechanism 
 	if enabled := config.SASLEnabledMechanisms.Get(all.ForListener(listener, "")); len(enabled) > 0 {
 		mechanism = cmp.Or(mechanism, enabled[0])
 	}
-	c, err := newClient(security, mechanism, all.ForListener(listener, mechanism))
+	c, err := newClient(listener, security, mechanism, all.ForListener(listener, mechanism))
 	if err != nil {
 		return c, fmt.Errorf("calling other nodes on listener %s: %w", listener, err)
 	}
 	return c, nil
 }
 
-func newClient(security config.SecurityProtocol, mechanism string, v *config.Values) (c Client, err error) {
+func newClient(listener string, security config.SecurityProtocol, mechanism string, v *config.Values) (c Client, err error) {
 	if security.HasTLS() {
 		if c.TLS, err = clientTLS(v); err != nil {
 			return c, err
@@ -50,7 +50,7 @@ func newClient(security config.SecurityProtocol, mechanism string, v *config.Val
 	if !security.HasSASL() {
 		return c, nil
 	}
-	options, err := loginOptions(v)
+	options, err := loginOptions(v, listener, mechanism)
 	if err != nil {
 		return c, err
 	}

@@ -2,8 +2,12 @@ package auth
 
 import (
 	"errors"
+	"fmt"
+	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/millrace-io/millrace/internal/config"
 )
 
 var errJAAS = errors.New(`sasl.jaas.config is not one login module; write it as MODULE required key="value" ...;`)
@@ -12,7 +16,14 @@ var errJAAS = errors.New(`sasl.jaas.config is not one login module; write it as 
 // the text, which holds passwords.
 func parseJAAS(text string) (module string, options map[string]string, err error) {
 	tokens, ok := splitJAAS(text)
-	if !ok || len(tokens) < 3 || tokens[len(tokens)-1] != (jaasToken{";", true}) || tokens[0].isMark {
+	if !ok {
+		return "", nil, errJAAS
+	}
+	return parseModule(tokens)
+}
+
+func parseModule(tokens []jaasToken) (module string, options map[string]string, err error) {
+	if len(tokens) < 3 || tokens[len(tokens)-1] != (jaasToken{";", true}) || tokens[0].isMark {
 		return "", nil, errJAAS
 	}
 	switch strings.ToLower(tokens[1].text) {
@@ -30,14 +41,85 @@ func parseJAAS(text string) (module string, options map[string]string, err error
 	return tokens[0].text, options, nil
 }
 
+// loginOptions returns the options of a listener's login module for a mechanism, from
+// sasl.jaas.config or else the JAAS file. A client has no listener.
+func loginOptions(v *config.Values, listener, mechanism string) (map[string]string, error) {
+	if text := config.SASLJAASConfig.Get(v); text != "" {
+		module, options, err := parseJAAS(text)
+		if err == nil && !strings.HasSuffix(module, plainModule) && !strings.HasSuffix(module, scramModule) {
+			err = fmt.Errorf("sasl.jaas.config names the login module %q, which Millrace cannot run; use Kafka's PlainLoginModule or ScramLoginModule", module)
+		}
+		return options, err
+	}
+	path := config.JAASFile.Get(v)
+	if path == "" {
+		return nil, nil
+	}
+	text, err := config.ReadText(path)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", config.JAASFile.Name(), err)
+	}
+	sections, ok := parseJAASFile(text)
+	if !ok {
+		return nil, fmt.Errorf(`%q is not a JAAS file; write each section as NAME { MODULE required key="value" ...; };`, path)
+	}
+	section, found := sections[strings.ToLower(listener)+".KafkaServer"]
+	if !found {
+		section = sections["KafkaServer"]
+	}
+	wanted := scramModule
+	if mechanism == plainMechanism {
+		wanted = plainModule
+	}
+	for _, m := range section {
+		if strings.HasSuffix(m.class, wanted) {
+			return m.options, nil
+		}
+	}
+	if section == nil {
+		return nil, fmt.Errorf("%q has no KafkaServer section; add one with a %s", path, wanted[1:])
+	}
+	return nil, nil
+}
+
+const plainModule, scramModule = ".PlainLoginModule", ".ScramLoginModule"
+
+type loginModule struct {
+	class   string
+	options map[string]string
+}
+
+func parseJAASFile(text string) (sections map[string][]loginModule, ok bool) {
+	tokens, ok := splitJAAS(text)
+	sections = map[string][]loginModule{}
+	for ok && len(tokens) > 0 {
+		end := slices.Index(tokens, jaasToken{"}", true})
+		if end < 2 || tokens[1] != (jaasToken{"{", true}) || end+1 == len(tokens) || tokens[end+1] != (jaasToken{";", true}) {
+			return nil, false
+		}
+		for body := tokens[2:end]; len(body) > 0; {
+			length := slices.Index(body, jaasToken{";", true}) + 1
+			class, options, err := parseModule(body[:length])
+			if err != nil {
+				return nil, false
+			}
+			sections[tokens[0].text], body = append(sections[tokens[0].text], loginModule{class, options}), body[length:]
+		}
+		tokens = tokens[end+2:]
+	}
+	return sections, ok
+}
+
 type jaasToken struct {
 	text   string
-	isMark bool // An equals sign or a semicolon outside quotes.
+	isMark bool // One of =;{} outside quotes.
 }
 
 func splitJAAS(text string) (tokens []jaasToken, ok bool) {
 	for text = strings.TrimSpace(text); text != ""; text = strings.TrimSpace(text) {
 		var token jaasToken
+		// A value may hold braces without quotes.
+		isValue := len(tokens) > 0 && tokens[len(tokens)-1] == jaasToken{"=", true} && text[0] != '=' && text[0] != ';'
 		switch {
 		case strings.HasPrefix(text, "//"):
 			_, text, _ = strings.Cut(text, "\n")
@@ -45,14 +127,14 @@ func splitJAAS(text string) (tokens []jaasToken, ok bool) {
 		case strings.HasPrefix(text, "/*"):
 			_, text, _ = strings.Cut(text, "*/")
 			continue
-		case text[0] == '=' || text[0] == ';':
+		case strings.IndexByte("=;{}", text[0]) >= 0 && !isValue:
 			token, text = jaasToken{text[:1], true}, text[1:]
 		case text[0] == '"' || text[0] == '\'':
 			if token.text, text, ok = cutQuoted(text); !ok {
 				return nil, false
 			}
 		default:
-			end := strings.IndexFunc(text+";", func(r rune) bool { return r == '=' || r == ';' || unicode.IsSpace(r) })
+			end := strings.IndexFunc(text+";", func(r rune) bool { return r == '=' || r == ';' || r == '{' && !isValue || unicode.IsSpace(r) })
 			token.text, text = text[:end], text[end:]
 		}
 		tokens = append(tokens, token)

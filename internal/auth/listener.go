@@ -73,7 +73,7 @@ func (s *Listener) configure(l config.Listener, all *config.Values) (err error) 
 		if lifetime := config.MaxReauth.Get(v); lifetime > 0 && (s.Lifetime == 0 || lifetime < s.Lifetime) {
 			s.Lifetime = lifetime
 		}
-		if err := s.readUsers(mechanism, v); err != nil {
+		if err := s.readUsers(l.Name, mechanism, v); err != nil {
 			return err
 		}
 		if mechanism == plainMechanism && len(s.passwords) == 0 {
@@ -98,8 +98,8 @@ func (s *Listener) refuseUnmapped() {
 	}
 }
 
-func (s *Listener) readUsers(mechanism string, v *config.Values) error {
-	options, err := loginOptions(v)
+func (s *Listener) readUsers(listener, mechanism string, v *config.Values) error {
+	options, err := loginOptions(v, listener, mechanism)
 	if err != nil {
 		return err
 	}
@@ -114,18 +114,6 @@ func (s *Listener) readUsers(mechanism string, v *config.Values) error {
 		s.firstUsers[account], err = credentialOf(account, options["password"])
 	}
 	return err
-}
-
-// loginOptions returns the options of sasl.jaas.config, if it is set.
-func loginOptions(v *config.Values) (map[string]string, error) {
-	if config.SASLJAASConfig.Get(v) == "" {
-		return nil, nil
-	}
-	module, options, err := parseJAAS(config.SASLJAASConfig.Get(v))
-	if err == nil && !strings.HasSuffix(module, ".PlainLoginModule") && !strings.HasSuffix(module, ".ScramLoginModule") {
-		err = fmt.Errorf("sasl.jaas.config names the login module %q, which Millrace cannot run; use Kafka's PlainLoginModule or ScramLoginModule", module)
-	}
-	return options, err
 }
 
 // Principal returns who a connection is before any login. It is empty if no

@@ -199,13 +199,43 @@ func TestJAAS(t *testing.T) {
 	}
 }
 
+func TestAJAASFileGivesEachListenerItsUsers(t *testing.T) {
+	settings := func(text string) *config.Values {
+		return values("sasl.enabled.mechanisms=SCRAM-SHA-256,PLAIN", "java.security.auth.login.config="+tempFile(t, text))
+	}
+	v := settings("\ufeff// Logins.\r\nKafkaServer{\r\n x.ScramLoginModule required username=\"node\" password=\"n\";\r\n" +
+		`x.PlainLoginModule required user_ann="a};"; }; out.KafkaServer { x.PlainLoginModule required user_bob=b; }; Client { };`)
+	for _, c := range []struct {
+		listener, user, password string
+		want                     bool
+	}{{"IN", "ann", "a};", true}, {"IN", "node", "n", true}, {"IN", "bob", "b", false}, {"OUT", "bob", "b", true}, {"OUT", "ann", "a};", false}} {
+		l := must(NewListener(config.Listener{Name: c.listener, Protocol: config.SASLPlaintext}, v, noneStored))
+		if _, got := l.CheckPassword(c.user, c.password); got != c.want {
+			t.Errorf("%+v: accepted is %t", c, got)
+		}
+	}
+	if client, err := NewNodeClient("IN", config.SASLPlaintext, "", v); err != nil || client.SASL.Name() != "SCRAM-SHA-256" {
+		t.Errorf("the node's own login: %+v, %v", client, err)
+	}
+	for text, want := range map[string]string{`KafkaServer { a.B required x="secret" };`: "not a JAAS file", "Client { };": "no KafkaServer"} {
+		_, err := NewListener(config.Listener{Name: "IN", Protocol: config.SASLPlaintext}, settings(text), noneStored)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
+			t.Errorf("%q gave %v", text, err)
+		}
+	}
+}
+
 func FuzzSettingParsers(f *testing.F) {
+	f.Add(`KafkaServer { a.B required x="1"; };`)
 	f.Add(`a.B required x="1";`)
 	f.Add(`RULE:CN=(.*)/$1/L,DEFAULT`)
 	f.Add("-----BEGIN KEY----- AAAA -----END KEY-----")
 	f.Fuzz(func(t *testing.T, text string) {
 		if _, options, err := parseJAAS(text); err == nil && len(options) > strings.Count(text, "=") {
 			t.Errorf("%q has the options %q", text, options)
+		}
+		if sections, _ := parseJAASFile(text); len(sections) > strings.Count(text, "{") {
+			t.Errorf("%q has the sections %q", text, sections)
 		}
 		if rules, err := parseMappingRules(text); err == nil {
 			if p := mapSubject(rules, "CN=a,O=b"); p != "" && !strings.HasPrefix(string(p), "User:") {

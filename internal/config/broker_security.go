@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 var saslMechanisms = []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}
@@ -32,6 +34,7 @@ var (
 
 	SASLEnabledMechanisms = broker("sasl.enabled.mechanisms", listOf(), null, "The mechanisms of a SASL listener: `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`.")
 	SASLJAASConfig        = broker("sasl.jaas.config", password(), null, "A mechanism's users, and the node's own login. It follows `listener.name.NAME.MECHANISM.`.")
+	JAASFile              = broker("java.security.auth.login.config", anyText(), null, "A JAAS file, whose `KafkaServer` section stands in for `sasl.jaas.config`. It may be named in `KAFKA_OPTS`, as for a JVM.")
 	InterBrokerMechanism  = broker("sasl.mechanism.inter.broker.protocol", anyText(), null, "The mechanism with which brokers log in to each other. Unless set, it is the listener's first.")
 	ControllerMechanism   = broker("sasl.mechanism.controller.protocol", anyText(), null, "The mechanism with which nodes log in to controllers. Unless set, it is the listener's first.")
 	MaxReauth             = broker("connections.max.reauth.ms", millis(long(0)), "0", "How long a SASL login lasts before the client must repeat it; 0 for no limit.")
@@ -98,9 +101,16 @@ func (n *Node) readSecurity(v *Values) error {
 		if value != "" && guardsByPlugin(unprefixed(name), value) {
 			return fmt.Errorf("%q names Java code, which Millrace cannot run; remove it if the node is safe without", name)
 		}
+		if err := n.checkAim(v, name, value); err != nil {
+			return err
+		}
 		if _, providers := v.set["config.providers"]; providers && d != nil && strings.Contains(value, "${") {
 			return fmt.Errorf("%q takes its value from config.providers, which Millrace does not have; give the value itself, in a KAFKA_ variable if it is secret", name)
 		}
+	}
+	logsIn := n.ControllerProtocol.HasSASL() || slices.ContainsFunc(n.Listeners, func(l Listener) bool { return l.Protocol.HasSASL() })
+	if file := JAASFile.Get(v); file != "" && n.IsBroker && !logsIn {
+		return fmt.Errorf("%q is named as a JAAS file, but no listener asks for a login; give one SASL_SSL or SASL_PLAINTEXT, or remove %s", file, JAASFile.Name())
 	}
 	protected := slices.ContainsFunc(n.Listeners, func(l Listener) bool { return l.Protocol != Plaintext })
 	chosen, _ := readProtocols(v, nil) // Checked with the listeners.
@@ -117,6 +127,28 @@ func (n *Node) readSecurity(v *Values) error {
 			return fmt.Errorf("listener %s uses SASL with the mechanisms %q; set sasl.enabled.mechanisms to some of %s",
 				l.Name, strings.Join(enabled, ","), strings.Join(saslMechanisms, ", "))
 		}
+	}
+	return nil
+}
+
+// checkAim refuses a setting that would close a door if it were spelt right.
+func (n *Node) checkAim(v *Values, name, value string) error {
+	if value == "" || strings.EqualFold(value, "none") {
+		return nil
+	}
+	if rest, ok := strings.CutPrefix(strings.ToLower(name), "listener.name."); ok {
+		listener, isClientAuth := strings.CutSuffix(rest, "."+SSLClientAuth.Name())
+		protocols, _ := readProtocols(v, []string{n.ControllerListener})
+		if _, known := protocols[strings.ToUpper(listener)]; isClientAuth && !known {
+			return fmt.Errorf("%q is for a listener %q, and there is none; correct the name (in a variable, __ stands for _)", name, listener)
+		}
+	}
+	if known, _ := inKafka(unprefixed(name)); known || lookup(Broker, name) != nil {
+		return nil
+	}
+	doors := []string{AuthorizerClass.Name(), SSLClientAuth.Name(), listeners.Name(), protocolMap.Name()}
+	if near := protocol.Nearest(strings.ToLower(unprefixed(name)), doors, 1); len(near) > 0 {
+		return fmt.Errorf("%q is not a setting, and the node may be unprotected without it; write %s, or remove it", name, near[0])
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,7 +12,9 @@ import (
 type Sources struct {
 	File        string   // A properties file, or "".
 	Environment []string // As os.Environ gives it.
-	Flags       map[string]string
+	// SecretsDir holds the files that variables name, if not where Kafka's image has them.
+	SecretsDir string
+	Flags      map[string]string
 	// DataDir overrides log.dirs, or is "". Unlike that list, it may hold a comma.
 	DataDir string
 	// Listen is a host:port that moves the first client listener, or "".
@@ -27,8 +30,11 @@ func Load(s Sources) (*Node, error) {
 			return nil, err
 		}
 	}
-	maps.Copy(settings, fromEnvironment(s.Environment))
+	if err := applyEnvironment(settings, s.Environment, cmp.Or(s.SecretsDir, secretsDir)); err != nil {
+		return nil, err
+	}
 	maps.Copy(settings, s.Flags)
+	applyDefaults(settings, s.Environment)
 	if s.Listen != "" {
 		if err := moveListener(settings, s.Listen, s.Flags); err != nil {
 			return nil, err
@@ -70,30 +76,4 @@ func moveListener(settings map[string]string, address string, flags map[string]s
 		settings[advertisedListeners.Name()] = strings.Join(slices.DeleteFunc(advertisedListeners.Get(v), named(name)), ",")
 	}
 	return nil
-}
-
-// fromEnvironment reads variables as Kafka's container image does.
-func fromEnvironment(environment []string) map[string]string {
-	spell := strings.NewReplacer("___", "-", "__", "_", "_", ".")
-	settings := map[string]string{}
-	for _, variable := range environment {
-		name, value, _ := strings.Cut(variable, "=")
-		if rest, ok := strings.CutPrefix(name, "KAFKA_"); ok && !configuresLauncher(rest) {
-			settings[spell.Replace(strings.ToLower(rest))] = value
-		} else if _, set := settings[clusterID.Name()]; name == "CLUSTER_ID" && !set {
-			settings[clusterID.Name()] = value
-		}
-	}
-	return settings
-}
-
-// configuresLauncher reports whether a KAFKA_ variable is meant for the JVM or
-// Kafka's scripts, or is one that Kubernetes sets for a service named kafka.
-func configuresLauncher(name string) bool {
-	for _, prefix := range []string{"JMX_", "LOG4J_", "TOOLS_LOG4J_", "PORT_", "SERVICE_"} {
-		if strings.HasPrefix(name, prefix) {
-			return true
-		}
-	}
-	return strings.HasSuffix(name, "OPTS") || name == "VERSION" || name == "HOME" || name == "PORT"
 }
