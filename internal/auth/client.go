@@ -15,8 +15,10 @@ import (
 
 // Client is how to connect to a protected listener. Either field may be nil.
 type Client struct {
-	TLS  *tls.Config
+	TLS  *tls.Config // Connect with TLSFor.
 	SASL sasl.Mechanism
+
+	anyHost bool
 }
 
 // NewClient reads the settings of a Kafka client, as --command-config names them.
@@ -43,7 +45,8 @@ func NewNodeClient(listener string, security config.SecurityProtocol, mechanism 
 
 func newClient(listener string, security config.SecurityProtocol, mechanism string, v *config.Values) (c Client, err error) {
 	if security.HasTLS() {
-		if c.TLS, err = clientTLS(v); err != nil {
+		c.anyHost = config.EndpointIdentification.Get(v) == ""
+		if c.TLS, err = baseTLS(v); err != nil {
 			return c, err
 		}
 	}

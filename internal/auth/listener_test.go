@@ -46,8 +46,7 @@ func handshake(t *testing.T, server, client []string) (Principal, error) {
 	if err != nil {
 		return "", err
 	}
-	settings := must(clientTLS(values(client...)))
-	settings.ServerName = "broker"
+	settings := must(newClient("", config.SSL, "", values(client...))).TLSFor("broker")
 	host := memnet.New().Host("broker")
 	socket := must(host.Listen(":1"))
 	near, far := tls.Client(must(host.Dial(t.Context(), "broker:1")), settings), tls.Server(must(socket.Accept()), l.TLS)
@@ -74,6 +73,9 @@ func TestEveryKindOfStoreGivesMutualTLS(t *testing.T) {
 			"listener.name.out.ssl.keystore.location=" + both, "ssl.keystore.location=/absent", "ssl.keystore.password=p", "ssl.truststore.password=t",
 			"ssl.truststore.location=" + tempFile(t, must(pkcs12.Modern.EncodeTrustStore([]*x509.Certificate{root.Certificate}, "t"))),
 		},
+		"PEM, the CA first": {trust, "ssl.keystore.location=" + tempFile(t, root.CertificatePEM()+broker.CertificatePEM()+broker.KeyPEM())},
+		"PKCS#12, the CA first": {trust, "ssl.keystore.password=p", "ssl.keystore.location=" +
+			tempFile(t, must(pkcs12.Modern.Encode(broker.Key, root.Certificate, []*x509.Certificate{broker.Certificate}, "p")))},
 		"one store for both": {"ssl.keystore.location=" + both, "ssl.keystore.password=p", "ssl.truststore.location=" + both, "ssl.truststore.password=p"},
 	} {
 		if got, err := handshake(t, append(server, "ssl.client.auth=required"), client); got != "User:CN=app,O=Millrace" {
@@ -100,6 +102,12 @@ func TestTLSRefuses(t *testing.T) {
 		{as(other.Issue("broker", "broker")), []string{trust, anyName}, "unknown authority"},
 		{as(broker, "ssl.enabled.protocols=TLSv1.3"), []string{trust, "ssl.enabled.protocols=TLSv1.2"}, "version"},
 		{as(broker, "ssl.cipher.suites=TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"), []string{trust}, ""},
+		{as(broker, "ssl.cipher.suites=TLS_AES_256_GCM_SHA384"), []string{trust}, ""},
+		{as(broker, "ssl.cipher.suites=TLS_AES_256_GCM_SHA384,TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"), []string{trust, "ssl.cipher.suites=TLS_AES_256_GCM_SHA384"}, ""},
+		{as(root.Issue("broker")), []string{trust}, ""},
+		{as(root.Issue("elsewhere")), []string{trust}, "not broker"},
+		{as(other.Issue("broker")), []string{trust}, "unknown authority"},
+		{as(broker, "ssl.keystore.key="+root.KeyPEM()), nil, "none of its certificates"},
 		{as(broker, "ssl.enabled.protocols=TLSv1"), nil, "nothing safe"},
 		{as(broker, "ssl.principal.mapping.rules=RULE:(/x/"), nil, "RE2"},
 		{as(broker, "ssl.client.auth=required", "ssl.principal.mapping.rules=RULE:CN=(app),.*/$1/"), as(root.Issue("app")), ""},

@@ -1,9 +1,6 @@
 package auth
 
 import (
-	"crypto/x509"
-	"crypto/x509/pkix"
-	"encoding/asn1"
 	"fmt"
 	"regexp"
 	"strings"
@@ -68,33 +65,4 @@ func mapSubject(rules []mappingRule, subject string) Principal {
 		return User(name)
 	}
 	return ""
-}
-
-// subjectOf spells a subject as Java does, in RFC 2253 and in the certificate's
-// own order, so that existing ACLs name the same principals.
-func subjectOf(certificate *x509.Certificate) string {
-	var sequence pkix.RDNSequence
-	if _, err := asn1.Unmarshal(certificate.RawSubject, &sequence); err != nil {
-		return certificate.Subject.String()
-	}
-	// Go has no short names for these two.
-	javaNames := map[string]string{"0.9.2342.19200300.100.1.25": "DC", "0.9.2342.19200300.100.1.1": "UID"}
-	commonName := asn1.ObjectIdentifier{2, 5, 4, 3}
-	parts := make([]string, len(sequence))
-	for i, set := range sequence {
-		var values []string
-		for _, attribute := range set {
-			name, renamed := javaNames[attribute.Type.String()]
-			if renamed {
-				attribute.Type = commonName
-			}
-			text := pkix.RDNSequence{{attribute}}.String()
-			if renamed {
-				text = name + strings.TrimPrefix(text, "CN")
-			}
-			values = append(values, text)
-		}
-		parts[len(parts)-1-i] = strings.Join(values, "+")
-	}
-	return strings.Join(parts, ",")
 }

@@ -2,6 +2,7 @@ package auth
 
 import (
 	"bytes"
+	"crypto"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/base64"
@@ -10,9 +11,9 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 
-	"github.com/youmark/pkcs8"
 	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/millrace-io/millrace/internal/config"
@@ -70,35 +71,65 @@ func loadKeystore(v *config.Values) ([]tls.Certificate, error) {
 }
 
 func pemKeyPair(data []byte, password string) (tls.Certificate, error) {
-	blocks, err := pemBlocks(data)
+	certificates, err := trustedCertificates(data, "")
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	var plain []byte
+	blocks, _ := pemBlocks(data) // They have just been read.
+	var key any
 	for _, block := range blocks {
-		if block.Type == "ENCRYPTED PRIVATE KEY" {
-			key, err := pkcs8.ParsePKCS8PrivateKey(block.Bytes, []byte(password))
-			if err != nil {
-				return tls.Certificate{}, err
-			}
-			if block.Bytes, err = x509.MarshalPKCS8PrivateKey(key); err != nil {
-				return tls.Certificate{}, err
-			}
-			block.Type = "PRIVATE KEY"
+		switch block.Type {
+		case "ENCRYPTED PRIVATE KEY":
+			key, err = decryptKey(block.Bytes, password)
+		case "PRIVATE KEY":
+			key, err = x509.ParsePKCS8PrivateKey(block.Bytes)
+		case "RSA PRIVATE KEY":
+			key, err = x509.ParsePKCS1PrivateKey(block.Bytes)
+		case "EC PRIVATE KEY":
+			key, err = x509.ParseECPrivateKey(block.Bytes)
+		default:
+			continue
 		}
-		plain = append(plain, pem.EncodeToMemory(block)...)
+		if err != nil {
+			return tls.Certificate{}, err
+		}
+		break
 	}
-	return tls.X509KeyPair(plain, plain)
+	return keyPair(key, certificates)
 }
 
 func pkcs12KeyPair(data []byte, password string) (tls.Certificate, error) {
-	key, leaf, chain, err := pkcs12.DecodeChain(data, password)
+	key, first, others, err := pkcs12.DecodeChain(data, password)
 	if err != nil {
 		return tls.Certificate{}, err
 	}
-	pair := tls.Certificate{PrivateKey: key, Leaf: leaf, Certificate: [][]byte{leaf.Raw}}
-	for _, certificate := range chain {
-		pair.Certificate = append(pair.Certificate, certificate.Raw)
+	return keyPair(key, append([]*x509.Certificate{first}, others...))
+}
+
+// keyPair puts the key's own certificate first, then each one's issuer. A store may
+// have them in any order.
+func keyPair(key any, certificates []*x509.Certificate) (tls.Certificate, error) {
+	signer, ok := key.(crypto.Signer)
+	if !ok {
+		return tls.Certificate{}, errors.New("it has no private key")
+	}
+	own, _ := signer.Public().(interface{ Equal(crypto.PublicKey) bool })
+	next := slices.IndexFunc(certificates, func(c *x509.Certificate) bool { return own != nil && own.Equal(c.PublicKey) })
+	if next < 0 {
+		return tls.Certificate{}, errors.New("none of its certificates belongs to its key")
+	}
+	pair := tls.Certificate{PrivateKey: key, Leaf: certificates[next]}
+	for next >= 0 {
+		last := certificates[next]
+		pair.Certificate, certificates = append(pair.Certificate, last.Raw), slices.DeleteFunc(certificates, last.Equal)
+		next = slices.IndexFunc(certificates, func(c *x509.Certificate) bool { return bytes.Equal(c.RawSubject, last.RawIssuer) })
+	}
+	// Some clients need a cross-signed issuer, which lies off that path.
+	for _, other := range certificates {
+		if bytes.Equal(other.RawSubject, other.RawIssuer) {
+			continue
+		}
+		pair.Certificate = append(pair.Certificate, other.Raw)
 	}
 	return pair, nil
 }

@@ -25,28 +25,57 @@ func serverTLS(v *config.Values, clientAuth string) (*tls.Config, error) {
 	case "requested":
 		c.ClientAuth = tls.VerifyClientCertIfGiven
 	}
+	if c.CipherSuites != nil {
+		c.GetConfigForClient = steerSuites(c.CipherSuites)
+	}
 	// Full-size records from the start: they carry batches, not web pages.
 	c.DynamicRecordSizingDisabled = true
 	return c, nil
 }
 
-func clientTLS(v *config.Values) (*tls.Config, error) {
-	c, err := baseTLS(v)
-	if err != nil || config.EndpointIdentification.Get(v) != "" {
-		return c, err
+// steerSuites makes a server choose a suite of TLS 1.3 that is allowed. Go has no
+// setting for that, and takes its own favourite of those that the client offers, so
+// the others are struck from the offer. VerifyConnection still has the last word.
+func steerSuites(allowed []uint16) func(*tls.ClientHelloInfo) (*tls.Config, error) {
+	const reserved = 0x0a0a // By RFC 8701, no suite will ever have this number.
+	ofTLS13 := []uint16{tls.TLS_AES_128_GCM_SHA256, tls.TLS_AES_256_GCM_SHA384, tls.TLS_CHACHA20_POLY1305_SHA256}
+	return func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		for i, suite := range hello.CipherSuites {
+			if slices.Contains(ofTLS13, suite) && !slices.Contains(allowed, suite) {
+				hello.CipherSuites[i] = reserved
+			}
+		}
+		return nil, nil
 	}
-	// Go can only skip both checks, so the chain is checked again here.
-	c.InsecureSkipVerify = true
-	checkSuite := c.VerifyConnection
-	c.VerifyConnection = func(state tls.ConnectionState) error {
-		options := x509.VerifyOptions{Roots: c.RootCAs, Intermediates: x509.NewCertPool()}
+}
+
+// TLSFor returns the settings for one connection to a host. They check its
+// certificate as Java does.
+func (c Client) TLSFor(host string) *tls.Config {
+	settings := c.TLS.Clone()
+	// Go can only skip both of its checks, so both are made here.
+	settings.ServerName, settings.InsecureSkipVerify = host, true
+	settings.VerifyConnection = func(state tls.ConnectionState) error {
+		options := x509.VerifyOptions{Roots: settings.RootCAs, Intermediates: x509.NewCertPool()}
 		for _, certificate := range state.PeerCertificates[1:] {
 			options.Intermediates.AddCert(certificate)
 		}
-		_, err := state.PeerCertificates[0].Verify(options)
-		return errors.Join(err, checkSuite(state))
+		leaf := state.PeerCertificates[0]
+		_, err := leaf.Verify(options)
+		if err == nil && !c.anyHost {
+			err = checkHost(*leaf, host)
+		}
+		return errors.Join(err, c.TLS.VerifyConnection(state))
 	}
-	return c, nil
+	return settings
+}
+
+// checkHost lets the common name stand in where a certificate has no DNS names.
+func checkHost(leaf x509.Certificate, host string) error {
+	if len(leaf.DNSNames) == 0 {
+		leaf.DNSNames = []string{leaf.Subject.CommonName}
+	}
+	return leaf.VerifyHostname(host)
 }
 
 func baseTLS(v *config.Values) (*tls.Config, error) {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/node"
 )
 
 func configCommand() *cobra.Command {
@@ -15,11 +16,15 @@ func configCommand() *cobra.Command {
 		Use:   "check [FILE]",
 		Short: "Check settings without serving",
 		Long: `Read settings exactly as serve would, print those in force, and name each one
-that has no effect. The exit code is 1 if serve would refuse them.`,
+that has no effect. The exit code is 1 if serve would refuse them, their key
+stores or their data directory. No port is bound, and nothing is written.`,
 		Example: "  millrace config check server.properties",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			cfg, err := settings.load(args)
+			if err == nil {
+				err = node.Check(cfg, settings.consoleOptions(cmd))
+			}
 			if err != nil {
 				return err
 			}

@@ -14,7 +14,6 @@ import (
 func serveCommand() *cobra.Command {
 	var settings settingFlags
 	var level slog.Level
-	var console node.ConsoleOptions
 	cmd := &cobra.Command{
 		Use:   "serve [FILE]",
 		Short: "Run a node",
@@ -33,18 +32,10 @@ names. Flags win over KAFKA_* variables, which win over the file.`,
 				return err
 			}
 			logger := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
-			// Several nodes on one machine must all start on their defaults.
-			console.Optional = !cmd.Flags().Changed("console")
-			if console.Address == "off" {
-				console.Address = ""
-			}
-			return serve(cmd, node.Options{Config: cfg, Logger: logger, Console: console})
+			return serve(cmd, node.Options{Config: cfg, Logger: logger, Console: settings.consoleOptions(cmd)})
 		},
 	}
 	settings.addTo(cmd)
-	cmd.Flags().StringVar(&console.Address, "console", "127.0.0.1:9080", "the `host:port` of the web console, health checks and metrics, or off")
-	cmd.Flags().StringArrayVar(&console.Hosts, "console-host", nil, "another `name` that the console answers to; may be repeated")
-	cmd.Flags().BoolVar(&console.Public, "console-public", false, "let the console listen beyond loopback even if nobody has to log in")
 	cmd.Flags().TextVar(&level, "log-level", slog.LevelInfo, "the lowest `level` to log: debug, info, warn or error")
 	return cmd
 }

@@ -3,9 +3,11 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 	"time"
@@ -122,7 +124,10 @@ func (f *clientFlags) connect(cmd *cobra.Command, timeout time.Duration) (*sessi
 	}
 	s.options = append(s.options, inspect.ClientOptions()...)
 	if security.TLS != nil {
-		s.options = append(s.options, kgo.DialTLSConfig(security.TLS))
+		s.options = append(s.options, kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
+			host, _, _ := net.SplitHostPort(address)
+			return (&tls.Dialer{NetDialer: &net.Dialer{Timeout: timeout}, Config: security.TLSFor(host)}).DialContext(ctx, network, address)
+		}))
 	}
 	if security.SASL != nil {
 		s.options = append(s.options, kgo.SASL(security.SASL))

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/node"
 )
 
 // settingFlags are the ways to configure a node on the command line.
@@ -15,6 +16,7 @@ type settingFlags struct {
 	file, dataDir, listen string
 	set                   []string
 	sync                  bool
+	console               node.ConsoleOptions
 }
 
 func (f *settingFlags) addTo(cmd *cobra.Command) {
@@ -24,8 +26,22 @@ func (f *settingFlags) addTo(cmd *cobra.Command) {
 	flags.StringVar(&f.listen, "listen", "", "the `host:port` of the first client listener (default 127.0.0.1:9092)")
 	flags.StringArrayVar(&f.set, "set", nil, "one setting as `key=value`; may be repeated")
 	flags.BoolVar(&f.sync, "sync", false, "put every write on disk before acknowledging it (log.flush.interval.messages=1)")
+	flags.StringVar(&f.console.Address, "console", "127.0.0.1:9080", "the `host:port` of the web console, health checks and metrics, or off")
+	flags.StringArrayVar(&f.console.Hosts, "console-host", nil, "another `name` that the console answers to; may be repeated")
+	flags.BoolVar(&f.console.Public, "console-public", false, "let the console listen beyond loopback even if nobody has to log in")
+	flags.BoolVar(&f.console.Proxied, "console-proxied", false, "let the console take passwords over plain HTTP, from a proxy that adds TLS")
 	_ = cmd.MarkFlagFilename("config", "properties")
 	_ = cmd.MarkFlagDirname("data-dir")
+}
+
+func (f *settingFlags) consoleOptions(cmd *cobra.Command) node.ConsoleOptions {
+	console := f.console
+	// Several nodes on one machine must all start on their defaults.
+	console.Optional = !cmd.Flags().Changed("console")
+	if console.Address == "off" {
+		console.Address = ""
+	}
+	return console
 }
 
 // load takes the command's arguments, where a file may stand as it does for

@@ -4,7 +4,7 @@ package config
 var (
 	nodeID    = broker("node.id", integer(0), "1", "The node's id, unique in its cluster.")
 	brokerID  = broker("broker.id", integer(-1), null, "The older name of `node.id`.")
-	clusterID = broker("cluster.id", anyText(), null, "The cluster's id. Unless set, the first leader chooses one.")
+	clusterID = broker("cluster.id", anyText(), null, "The cluster's id, which may be any text. Unless set, the first leader chooses one.")
 	rack      = broker("broker.rack", anyText(), null, "The node's rack or zone, over which replicas are spread.")
 	logDirs   = broker("log.dirs", listOf(), null, "The data directory. Only the first of a list is used.")
 	logDir    = broker("log.dir", listOf(), "millrace-data", "The data directory, if `log.dirs` is not set.")

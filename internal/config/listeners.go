@@ -34,6 +34,11 @@ func (n *Node) readListeners(v *Values) error {
 		if _, taken := n.Listener(name); taken {
 			return fmt.Errorf("listeners names %q twice; give each listener its own name", name)
 		}
+		for _, other := range n.Listeners {
+			if o := other.Bind; o.Port == bind.Port && o.Port != 0 && (o.Host == bind.Host || isWildcard(o.Host) || isWildcard(bind.Host)) {
+				return fmt.Errorf("listeners %s and %s both take port %d; give each its own", other.Name, name, o.Port)
+			}
+		}
 		n.Listeners = append(n.Listeners, Listener{name, security, bind, reachable(bind), slices.Contains(controllers, name)})
 	}
 	if len(n.Listeners) == 0 {

@@ -122,7 +122,7 @@ func TestABadSettingIsRefusedInOneLine(t *testing.T) {
 		"node.id=one":                                                       `node.id="one" is not valid: expected a whole number`,
 		"node.id=1 # the first":                                             `node.id="1 # the first" is not valid`,
 		"node.id=1\nbroker.id=2":                                            "remove broker.id",
-		"cluster.id=prod":                                                   "22 characters",
+		"listeners=PLAINTEXT://:1,SSL://a:1":                                "both take port 1",
 		"log.segment.bytes=10":                                              "from 1048576",
 		"log.cleanup.policy=compact,purge":                                  "one of compact, delete",
 		"listeners=127.0.0.1:9092":                                          "NAME://host:port",

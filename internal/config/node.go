@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -59,6 +60,7 @@ type Voter struct {
 type Node struct {
 	ID           int32
 	ClusterID    protocol.UUID // Zero unless configured.
+	ClusterName  string        // Its spelling in the settings, which may be any text.
 	Rack         string
 	DataDir      string
 	IsBroker     bool
@@ -106,12 +108,12 @@ func (n *Node) readIdentity(v *Values) error {
 		}
 		n.ID = old
 	}
-	if text := clusterID.Get(v); text != "" {
-		id, err := protocol.ParseUUID(text)
-		if err != nil {
-			return fmt.Errorf("cluster.id: %w", err)
+	if n.ClusterName = clusterID.Get(v); n.ClusterName != "" {
+		var err error
+		if n.ClusterID, err = protocol.ParseUUID(n.ClusterName); err != nil {
+			digest := sha256.Sum256([]byte(n.ClusterName))
+			n.ClusterID = protocol.UUID(digest[:16])
 		}
-		n.ClusterID = id
 	}
 	dirs := logDir.Get(v)
 	if logDirs.IsSet(v) {

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -31,6 +32,8 @@ type ConsoleOptions struct {
 	Optional bool
 	// Public allows an address beyond loopback although nobody has to log in.
 	Public bool
+	// Proxied says that a proxy adds TLS, so passwords may come over plain HTTP.
+	Proxied bool
 	// Hosts are further names that browsers reach the console by.
 	Hosts []string
 }
@@ -50,14 +53,15 @@ type web struct {
 // ConsoleURL returns where the console is, or "".
 func (n *Node) ConsoleURL() string { return n.web.url }
 
-func (n *Node) bindConsole() error {
+// placeConsole decides who may reach the console, and who must log in.
+func (n *Node) placeConsole() error {
 	w := &n.web
 	address := w.options.Address
 	if address == "" {
 		return nil
 	}
-	host, _, err := net.SplitHostPort(address)
-	if err != nil {
+	host, port, err := net.SplitHostPort(address)
+	if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil {
 		return fmt.Errorf("--console %q is not an address; write host:port, such as 127.0.0.1:9080, or off", address)
 	}
 	for _, l := range n.cfg.Listeners {
@@ -70,7 +74,15 @@ func (n *Node) bindConsole() error {
 		return fmt.Errorf("a console on %s would show every topic's records to the network without a login; "+
 			"give a client listener SASL, keep it on 127.0.0.1, or accept that with --console-public", address)
 	}
+	return nil
+}
 
+func (n *Node) bindConsole() error {
+	w := &n.web
+	address := w.options.Address
+	if err := n.placeConsole(); err != nil || address == "" {
+		return err
+	}
 	socket, err := n.network.Listen(address)
 	switch {
 	case err != nil && w.options.Optional:
@@ -90,7 +102,8 @@ func (n *Node) bindConsole() error {
 	if i := slices.IndexFunc(w.logins, func(l *auth.Listener) bool { return l.TLS != nil }); i >= 0 && !w.loopback {
 		w.socket, w.url = tls.NewListener(socket, w.logins[i].TLS), "https://"
 	}
-	if host == "" || ip.IsUnspecified() {
+	host, _, _ := net.SplitHostPort(address)
+	if ip, _ := netip.ParseAddr(host); host == "" || ip.IsUnspecified() {
 		host, _, _ = net.SplitHostPort(n.Addr())
 	}
 	_, port, _ := net.SplitHostPort(socket.Addr().String())
@@ -114,7 +127,7 @@ func (n *Node) startConsole() error {
 		cfg.Hosts = append(cfg.Hosts, l.Advertised.Host)
 	}
 	if len(w.logins) > 0 {
-		cfg.Login, cfg.LoginDelay = w.login, w.logins[0].FailureDelay
+		cfg.Login, cfg.LoginDelay, cfg.Proxied = w.login, w.logins[0].FailureDelay, w.options.Proxied
 	}
 	server := console.Serve(w.socket, cfg)
 	n.onStop(func(context.Context) error {

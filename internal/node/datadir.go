@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -58,11 +59,18 @@ func (n *Node) openDataDir() error {
 	if err := d.load(n.cfg.ID); err != nil {
 		return err
 	}
-	if want := n.cfg.ClusterID; !want.IsZero() && !d.ClusterID.IsZero() && want != d.ClusterID {
-		return fmt.Errorf("data directory %q belongs to cluster %s, but cluster.id is %s; correct cluster.id, or choose another directory",
-			d.path, d.ClusterID, want)
+	if err := d.checkCluster(n.cfg); err != nil {
+		return err
 	}
 	n.dir = d
+	return nil
+}
+
+func (d *dataDir) checkCluster(cfg *config.Node) error {
+	if want := cfg.ClusterID; !want.IsZero() && !d.ClusterID.IsZero() && want != d.ClusterID {
+		return fmt.Errorf("data directory %q belongs to cluster %s, but cluster.id is %q; correct cluster.id, or choose another directory",
+			d.path, d.ClusterID, cfg.ClusterName)
+	}
 	return nil
 }
 

@@ -77,9 +77,8 @@ func clientAs(cluster *nodetest.Cluster, client auth.Client, options ...kgo.Opt)
 		if err != nil || client.TLS == nil {
 			return socket, err
 		}
-		settings := client.TLS.Clone()
-		settings.ServerName, _, _ = net.SplitHostPort(address)
-		return tls.Client(socket, settings), nil
+		host, _, _ := net.SplitHostPort(address)
+		return tls.Client(socket, client.TLSFor(host)), nil
 	}))...)
 }
 
@@ -345,6 +344,22 @@ func TestLoginsEndAndRenew(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		if !works(renewed) || works(lapsed) || works(changed) {
 			t.Error("only the renewed login should still work")
+		}
+	})
+}
+
+func TestNodesRenewTheirLogins(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := nodetest.Start(t, 3, append(withSASL, "connections.max.reauth.ms=10000")...)
+		client := clientAs(cluster, login(t, "SASL_PLAINTEXT", "PLAIN", "admin"), kgo.AllowAutoTopicCreation())
+		for range 10 {
+			if err := client.ProduceSync(t.Context(), &kgo.Record{Topic: "orders"}).FirstErr(); err != nil {
+				t.Fatal(err)
+			}
+			time.Sleep(4 * time.Second)
+		}
+		if strings.Contains(cluster.Logs(), "outlived") {
+			t.Error("a node let its login lapse")
 		}
 	})
 }

@@ -35,6 +35,11 @@ func (s *Server) loggedIn(next handler) http.Handler {
 		caller := auth.Caller{Principal: auth.Anonymous}
 		caller.Host, _, _ = net.SplitHostPort(r.RemoteAddr)
 		if s.cfg.Login != nil {
+			if ip, _ := netip.ParseAddr(caller.Host); r.TLS == nil && !ip.IsLoopback() && !s.cfg.Proxied {
+				reply(w, http.StatusForbidden, failure{"the console takes no password over plain HTTP from another machine; " +
+					"give the node a SASL_SSL listener, use a tunnel, or put TLS in front and pass --console-proxied"})
+				return
+			}
 			user, password, ok := r.BasicAuth()
 			if ok {
 				if caller.Principal, ok = s.cfg.Login(user, password); !ok {

@@ -45,6 +45,8 @@ type Config struct {
 	// Login is nil if nobody logs in. LoginDelay slows each failure.
 	Login      func(user, password string) (auth.Principal, bool)
 	LoginDelay time.Duration
+	// Proxied lets other machines log in without TLS, because a proxy has added it.
+	Proxied bool
 	// Inspector returns the cluster as a caller may see it, or why there is none.
 	Inspector func(auth.Caller) (*inspect.Inspector, error)
 	// Unready returns why the node should get no clients, or nil.

@@ -80,7 +80,14 @@ func (c *Conn) Close() error {
 // buffer that the next call overwrites. An error ends the connection.
 func (c *Conn) Call(ctx context.Context, req kmsg.Request) (kmsg.Response, error) {
 	stop := context.AfterFunc(ctx, func() { _ = c.socket.Close() })
-	resp, err := c.exchange(req)
+	var resp kmsg.Response
+	var err error
+	if l, ends := c.socket.(*login); ends && time.Now().After(l.renewAt) {
+		err = l.logIn(ctx, c.exchange)
+	}
+	if err == nil {
+		resp, err = c.exchange(req)
+	}
 	if !stop() {
 		err = ctx.Err()
 	}

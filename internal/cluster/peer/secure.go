@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/sasl"
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -61,9 +62,8 @@ func (d *SecureDialer) Dial(ctx context.Context, address string) (net.Conn, erro
 
 func (d *SecureDialer) secure(ctx context.Context, conn net.Conn, address string) (net.Conn, error) {
 	if d.Client.TLS != nil {
-		settings := d.Client.TLS.Clone()
-		settings.ServerName, _, _ = net.SplitHostPort(address)
-		encrypted := tls.Client(conn, settings)
+		host, _, _ := net.SplitHostPort(address)
+		encrypted := tls.Client(conn, d.Client.TLSFor(host))
 		if err := encrypted.Handshake(); err != nil {
 			return nil, err
 		}
@@ -72,23 +72,50 @@ func (d *SecureDialer) secure(ctx context.Context, conn net.Conn, address string
 	if d.Client.SASL == nil {
 		return conn, nil
 	}
+	l := &login{Conn: conn, mechanism: d.Client.SASL, address: address}
+	err := l.logIn(ctx, func(req kmsg.Request) (kmsg.Response, error) {
+		resp := req.ResponseKind()
+		resp.SetVersion(req.GetVersion())
+		return resp, exchangeOnce(conn, req, resp)
+	})
+	if l.renewAt.IsZero() {
+		return conn, err
+	}
+	return l, err
+}
 
-	handshake := &kmsg.SASLHandshakeResponse{Version: 1}
-	if err := exchangeOnce(conn, &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: d.Client.SASL.Name()}, handshake); err != nil {
-		return nil, err
+// login is a connection whose login ends, by connections.max.reauth.ms.
+type login struct {
+	net.Conn
+	mechanism sasl.Mechanism
+	address   string
+	renewAt   time.Time
+}
+
+func (l *login) logIn(ctx context.Context, exchange func(kmsg.Request) (kmsg.Response, error)) error {
+	began := time.Now()
+	resp, err := exchange(&kmsg.SASLHandshakeRequest{Version: 1, Mechanism: l.mechanism.Name()})
+	if err != nil {
+		return err
 	}
-	if err := protocol.FromWire(handshake.ErrorCode, nil); err != nil {
-		return nil, err
+	if err := protocol.FromWire(resp.(*kmsg.SASLHandshakeResponse).ErrorCode, nil); err != nil {
+		return err
 	}
-	session, token, err := d.Client.SASL.Authenticate(ctx, address)
+	session, token, err := l.mechanism.Authenticate(ctx, l.address)
 	for done := false; err == nil && !done; {
-		answer := &kmsg.SASLAuthenticateResponse{Version: 1}
-		err = exchangeOnce(conn, &kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: token}, answer)
-		if err = cmp.Or(err, protocol.FromWire(answer.ErrorCode, answer.ErrorMessage)); err == nil {
+		if resp, err = exchange(&kmsg.SASLAuthenticateRequest{Version: 1, SASLAuthBytes: token}); err != nil {
+			break
+		}
+		answer := resp.(*kmsg.SASLAuthenticateResponse)
+		if answer.SessionLifetimeMillis > 0 {
+			// The other half is for a request on its way.
+			l.renewAt = began.Add(protocol.Millis(answer.SessionLifetimeMillis) / 2)
+		}
+		if err = protocol.FromWire(answer.ErrorCode, answer.ErrorMessage); err == nil {
 			done, token, err = session.Challenge(answer.SASLAuthBytes)
 		}
 	}
-	return conn, err
+	return err
 }
 
 // exchangeOnce makes a call of an inflexible version before a Conn reads the socket.
