@@ -137,8 +137,7 @@ func (c *conversation) topics(prefix string) string {
 		})
 		var own []string
 		for _, config := range configs.Resources[0].Configs {
-			// Millrace stores its default for min.insync.replicas with each topic.
-			if config.Source == kmsg.ConfigSourceDynamicTopicConfig && config.Name != "min.insync.replicas" {
+			if config.Source == kmsg.ConfigSourceDynamicTopicConfig {
 				own = append(own, "/"+config.Name+":"+*config.Value)
 			}
 		}

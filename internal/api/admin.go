@@ -19,6 +19,7 @@ import (
 // reads from this node's image, and sends writes to the active controller.
 type Admin struct {
 	NodeID     int32
+	ClusterID  func() string
 	Static     *config.Values
 	Image      func() *metadata.Image
 	Controller *controller.Controller

@@ -29,7 +29,7 @@ func (a *Admin) describeCluster(c *Call, req *kmsg.DescribeClusterRequest) *kmsg
 		return resp
 	}
 	image := a.Image()
-	resp.ClusterID, resp.ControllerID = image.ClusterID.String(), a.shownController(image, c.Listener)
+	resp.ClusterID, resp.ControllerID = a.ClusterID(), a.shownController(image, c.Listener)
 	resp.Brokers = listedBrokers(image, c.Listener, req.IncludeFencedBrokers)
 	if req.IncludeClusterAuthorizedOperations {
 		resp.ClusterAuthorizedOperations = clusterOperations(c)

@@ -29,7 +29,7 @@ func (a *Admin) metadata(c *Call, req *kmsg.MetadataRequest) *kmsg.MetadataRespo
 	}
 	image := a.Image()
 	resp := kmsg.NewPtrMetadataResponse()
-	resp.ClusterID = new(image.ClusterID.String())
+	resp.ClusterID = new(a.ClusterID())
 	for _, b := range listedBrokers(image, c.Listener, false) {
 		resp.Brokers = append(resp.Brokers, kmsg.MetadataResponseBroker{NodeID: b.NodeID, Host: b.Host, Port: b.Port, Rack: b.Rack})
 	}

@@ -16,10 +16,13 @@ import (
 
 // login is where a connection stands with SASL.
 type login struct {
-	security *auth.Listener
-	done     bool
-	expiry   time.Time     // Zero if the login lasts.
-	exchange auth.Exchange // Non-nil from a handshake to the last token.
+	security  *auth.Listener
+	done      bool
+	expiry    time.Time     // Zero if the login lasts.
+	exchange  auth.Exchange // Non-nil from a handshake to the last token.
+	mechanism string
+	// early marks a login from before the node had the cluster's credentials.
+	early bool
 	// headerless is set by a v0 handshake, after which tokens come bare.
 	headerless bool
 	// failure ends the connection once the client has been told.
@@ -43,6 +46,18 @@ func (l *login) permits(key int16) error {
 	return nil
 }
 
+// confirm ends an early login whose password turns out to have been replaced. A node
+// that holds the new one logs in again.
+func (l *login) confirm(c *Call) error {
+	if !l.early || !l.done || !c.server.isReady() {
+		return nil
+	}
+	if l.early = false; l.security.Replaced(l.mechanism, c.Principal) {
+		return fmt.Errorf("%q logged in during start-up, perhaps with a password that has been replaced", c.Principal)
+	}
+	return nil
+}
+
 func saslHandshake(c *Call, req *kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeResponse {
 	if c.session == nil {
 		return nil
@@ -57,7 +72,8 @@ func saslHandshake(c *Call, req *kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeR
 	case !slices.Contains(l.security.Mechanisms, req.Mechanism):
 		l.failure = protocol.Errorf(kerr.UnsupportedSaslMechanism, "SASL mechanism %q is not enabled; use one of %q", req.Mechanism, l.security.Mechanisms)
 	default:
-		l.exchange, l.headerless = l.security.Begin(req.Mechanism), req.Version == 0
+		l.exchange, l.mechanism, l.headerless = l.security.Begin(req.Mechanism), req.Mechanism, req.Version == 0
+		l.early = l.early || !c.server.isReady()
 	}
 	if l.failure != nil {
 		resp.ErrorCode = protocol.Code(l.failure)

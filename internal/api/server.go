@@ -48,6 +48,15 @@ func (s *Server) Authorizer() auth.Authorizer {
 // served: the node needs those to join its cluster.
 func (s *Server) Ready() { close(s.ready) }
 
+func (s *Server) isReady() bool {
+	select {
+	case <-s.ready:
+		return true
+	default:
+		return false
+	}
+}
+
 // Add serves an area's APIs. Every Add comes before the first request.
 func (s *Server) Add(area Area) {
 	for _, r := range area.routes() {

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -62,7 +63,7 @@ func (sn *session) Handle(frame []byte, out *transport.Response) error {
 	if r == nil || r.reach&c.reach == 0 || !r.serves(version) {
 		return unsupported(key, version)
 	}
-	if err := sn.login.permits(key); err != nil {
+	if err := cmp.Or(sn.login.permits(key), sn.login.confirm(c)); err != nil {
 		return err
 	}
 	// A login waits too, since it must see the stored credentials.

@@ -1,13 +1,16 @@
 package auth
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"math/big"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -28,20 +31,27 @@ type Listener struct {
 	Mechanisms   []string    // Empty if clients do not log in.
 	Lifetime     time.Duration
 	FailureDelay time.Duration
+	// Secret, if set, returns the cluster's secret, or nil while it has none.
+	Secret func() []byte
 
 	mapping   []mappingRule
 	passwords map[string]string // The users of PLAIN.
 	// firstUsers are those that the settings name for SCRAM. They let nodes, and
 	// an operator, in before any credential is stored.
-	firstUsers map[Account]*Credential
+	firstUsers map[Account]*firstUser
 	stored     func(Account) *Credential
-	decoyKey   []byte
+	ownSecret  []byte // Stands in for the cluster's.
+}
+
+type firstUser struct {
+	password   string
+	credential atomic.Pointer[Credential] // For the salt last used.
 }
 
 // NewListener reads a listener's settings. Stored returns the cluster's
 // credential for an account, or nil.
 func NewListener(l config.Listener, all *config.Values, stored func(Account) *Credential) (*Listener, error) {
-	s := &Listener{stored: stored, firstUsers: map[Account]*Credential{}, passwords: map[string]string{}}
+	s := &Listener{stored: stored, firstUsers: map[Account]*firstUser{}, passwords: map[string]string{}}
 	if err := s.configure(l, all); err != nil {
 		return nil, fmt.Errorf("listener %s: %w", l.Name, err)
 	}
@@ -67,7 +77,7 @@ func (s *Listener) configure(l config.Listener, all *config.Values) (err error) 
 		s.refuseUnmapped()
 		return nil
 	}
-	s.Mechanisms, s.FailureDelay, s.decoyKey = config.SASLEnabledMechanisms.Get(v), config.FailedLoginDelay.Get(v), []byte(rand.Text())
+	s.Mechanisms, s.FailureDelay, s.ownSecret = config.SASLEnabledMechanisms.Get(v), config.FailedLoginDelay.Get(v), []byte(rand.Text())
 	for _, mechanism := range s.Mechanisms {
 		v := all.ForListener(l.Name, mechanism)
 		if lifetime := config.MaxReauth.Get(v); lifetime > 0 && (s.Lifetime == 0 || lifetime < s.Lifetime) {
@@ -111,7 +121,7 @@ func (s *Listener) readUsers(listener, mechanism string, v *config.Values) error
 		}
 	} else if options["username"] != "" && options["password"] != "" {
 		account := Account{options["username"], scramByName[mechanism]}
-		s.firstUsers[account], err = credentialOf(account, options["password"])
+		s.firstUsers[account], err = &firstUser{password: options["password"]}, account.Check()
 	}
 	return err
 }
@@ -166,12 +176,33 @@ func (s *Listener) credential(account Account) *Credential {
 	if c := s.stored(account); c != nil {
 		return c
 	}
-	if c := s.firstUsers[account]; c != nil {
-		return c
+	secret, m := s.ownSecret, account.Mechanism
+	if s.Secret != nil && s.Secret() != nil {
+		secret = s.Secret()
 	}
-	m := account.Mechanism
-	secret := m.mac(s.decoyKey, "key "+account.User)
-	return &Credential{account, minIterations, m.mac(s.decoyKey, "salt "+account.User)[:26], secret, secret}
+	// A salt that is not stored must look and last like one that is. Those of Kafka's
+	// tools are 130 random bits in base 36.
+	bits := new(big.Int).SetBytes(m.mac(secret, "salt "+account.User)[:17])
+	salt := []byte(bits.Rsh(bits, 6).Text(36))
+	first := s.firstUsers[account]
+	if first == nil {
+		key := m.mac(s.ownSecret, "key "+account.User)
+		return &Credential{account, minIterations, salt, key, key}
+	}
+	c := first.credential.Load()
+	if c == nil || !bytes.Equal(c.Salt, salt) {
+		c, _ = NewCredential(account, minIterations, salt, salted(m, first.password, salt, minIterations)) // The account was checked.
+		first.credential.Store(c)
+	}
+	return c
+}
+
+// Replaced reports whether a stored credential has taken the place of the password
+// that the settings give a principal.
+func (s *Listener) Replaced(mechanism string, principal Principal) bool {
+	account := Account{strings.TrimPrefix(string(principal), "User:"), scramByName[mechanism]}
+	first := s.firstUsers[account]
+	return first != nil && !s.credential(account).accepts(first.password)
 }
 
 func loginFailed(user string) error {

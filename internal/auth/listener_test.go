@@ -25,6 +25,11 @@ import (
 
 func noneStored(Account) *Credential { return nil }
 
+func credentialOf(account Account, password string) (*Credential, error) {
+	salt := []byte("salt")
+	return NewCredential(account, minIterations, salt, salted(account.Mechanism, password, salt, minIterations))
+}
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)

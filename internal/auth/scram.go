@@ -3,7 +3,6 @@ package auth
 import (
 	"crypto/hmac"
 	"crypto/pbkdf2"
-	"crypto/rand"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/xdg-go/scram"
@@ -88,11 +87,6 @@ func salted(m SCRAM, password string, salt []byte, iterations int32) []byte {
 	// It fails only for a key longer than a hash could ever give.
 	key, _ := pbkdf2.Key(m.hash(), password, salt, int(iterations), m.hash()().Size())
 	return key
-}
-
-func credentialOf(account Account, password string) (*Credential, error) {
-	salt := []byte(rand.Text())
-	return NewCredential(account, minIterations, salt, salted(account.Mechanism, password, salt, minIterations))
 }
 
 // accepts checks a password that was sent as it is.

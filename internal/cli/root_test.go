@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"path/filepath"
 	"regexp"
 	"runtime"
 	"slices"
@@ -46,6 +47,9 @@ func TestCommandsWithoutABroker(t *testing.T) {
 	term.shows("version", "millrace", runtime.Version())
 	term.shows("config check "+writeFile(t, "num.partitions=4"), `num.partitions "4"`, "are valid")
 	term.refuses("config check --set num.partitions=many", "num.partitions", "many")
+	term.refuses("config check --set listeners=SSL://127.0.0.1:19092", "TLS needs a key")
+	term.refuses("config check --console 0.0.0.0:9080", "without a login")
+	term.refuses("config check --data-dir "+filepath.Dir(writeFile(t, "")), "not a Millrace data directory")
 	term.refuses("streams descibe", `did you mean "describe"?`)
 	term.shows("completion bash", "__start_millrace")
 

@@ -68,12 +68,12 @@ func describe(scope Scope, name string, v *Values) (Entry, bool) {
 		layers(Broker, p.name)
 	}
 	for _, p := range d.parents {
-		if fallback := table[Broker][p.name].fallback; fallback != null {
+		if fallback := v.fallback(table[Broker][p.name]); fallback != null {
 			synonym(p.name, fallback, Default)
 		}
 	}
 	if scope == Broker && d.fallback != null {
-		synonym(name, d.fallback, Default)
+		synonym(name, v.fallback(&d), Default)
 	}
 	return e, !d.hidden || source != Default
 }

@@ -61,7 +61,7 @@ var (
 	MinCleanableDirtyRatio = topic("min.cleanable.dirty.ratio", double(0, 1), "0.5",
 		"The uncompacted share of a log at which compaction starts.", from("log.cleaner.min.cleanable.ratio"))
 	MinInsyncReplicas = topic("min.insync.replicas", integer(1), "1",
-		"The fewest in-sync replicas that can commit a write.", from("min.insync.replicas"))
+		"The fewest in-sync replicas that can commit a write. Unless set, it is 2 for a topic of three replicas or more.", from("min.insync.replicas"))
 	RetentionBytes = topic("retention.bytes", long(math.MinInt64), "-1",
 		"The size above which a partition's oldest segments are deleted; -1 for no limit.", from("log.retention.bytes"))
 	RetentionMs = topic("retention.ms", long(-1), "604800000",

@@ -26,6 +26,8 @@ type Values struct {
 	source Source
 	set    map[string]string
 	below  *Values
+	// defaults take the place of the table's.
+	defaults map[string]string
 }
 
 // With returns v overlaid by set, which the caller must not change afterwards.
@@ -34,7 +36,22 @@ func (v *Values) With(source Source, set map[string]string) *Values {
 	if len(set) == 0 {
 		return v
 	}
-	return &Values{source, set, v}
+	return &Values{source: source, set: set, below: v}
+}
+
+// WithDefault returns v with another default for one setting, where that follows
+// from the cluster. Every source still wins over it.
+func (v *Values) WithDefault(name, text string) *Values {
+	return &Values{source: Default, defaults: map[string]string{name: text}, below: v}
+}
+
+func (v *Values) fallback(d *definition) string {
+	for ; v != nil; v = v.below {
+		if text, ok := v.defaults[d.name]; ok {
+			return text
+		}
+	}
+	return d.fallback
 }
 
 func scopeOf(source Source) Scope {
@@ -66,7 +83,7 @@ func (v *Values) resolve(d *definition) (string, Source) {
 			return scaled(text, p.scale), source
 		}
 	}
-	return d.fallback, Default
+	return v.fallback(d), Default
 }
 
 func scaled(text string, scale int64) string {

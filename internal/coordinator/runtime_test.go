@@ -352,3 +352,21 @@ func TestIdlePartitionsHaveNoGoroutines(t *testing.T) {
 		}
 	})
 }
+
+func TestAPanicDiscardsTheHalfChangedState(t *testing.T) {
+	inBubble(t, func(t *testing.T, f fixture) {
+		f.must(func(_ *table, op *Op) { set(op, "whole") })
+		func() {
+			defer func() { _ = recover() }()
+			f.must(func(_ *table, op *Op) {
+				set(op, "half")
+				panic("a bug")
+			})
+		}()
+		f.must(func(m *table, _ *Op) {
+			if m.values["k"] != "whole" {
+				t.Errorf("the state has %q", m.values["k"])
+			}
+		})
+	})
+}

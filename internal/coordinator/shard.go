@@ -22,6 +22,8 @@ const (
 	batchHeaderBytes = 61
 )
 
+var errPanicked = errors.New("an operation panicked")
+
 // shard is one partition during one leader epoch.
 //
 // It has no goroutine. Whoever holds the turn owns the machine, so a request
@@ -176,7 +178,13 @@ func (s *shard[M]) submit(ctx context.Context, t *transaction, operation func(M,
 		}
 	}
 	state := s.state
-	var own error
+	own := errPanicked
+	defer func() {
+		// The node may outlive a request's panic, but a half-changed state must not.
+		if errors.Is(own, errPanicked) && s.state == state {
+			s.fail(own)
+		}
+	}()
 	if err := s.step(t, func(op *Op) { own = operation(state.Machine, op) }); err != nil {
 		return result{}, s.explain(err)
 	}

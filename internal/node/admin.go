@@ -1,11 +1,13 @@
 package node
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/cluster/controller"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 type admin struct {
@@ -21,6 +23,7 @@ func (n *Node) startAdmin() error {
 		SessionTimeout: config.BrokerSessionTimeout.Get(n.cfg.Values),
 		Voters:         len(n.cfg.Voters),
 		ClusterID:      q.ClusterID,
+		ClusterName:    n.cfg.ClusterName,
 		Logger:         n.log,
 	})
 	q.SetLeader(c)
@@ -30,7 +33,7 @@ func (n *Node) startAdmin() error {
 	})
 	n.admin.topics = controller.NewTopicCreator(n.control.peers, q.Image)
 	n.api.Add(&api.Admin{
-		NodeID: n.cfg.ID, Static: n.cfg.Values, Image: q.Image, Logger: n.log,
+		NodeID: n.cfg.ID, Static: n.cfg.Values, Image: q.Image, Logger: n.log, ClusterID: n.clusterName,
 		Controller: c, Router: n.control.peers, Topics: n.admin.topics,
 	})
 	return nil
@@ -40,8 +43,18 @@ func (n *Node) startDiscovery() error {
 	q := n.control.quorum
 	n.api.Add(&api.Discovery{
 		NodeID:    n.cfg.ID,
-		ClusterID: func() string { return q.ClusterID().String() },
+		ClusterID: n.clusterName,
 		Features:  func() api.Features { return api.FeaturesOf(q.Image()) },
 	})
 	return nil
+}
+
+// clusterName returns the cluster's id as clients are told it.
+func (n *Node) clusterName() string {
+	identity := n.Image().Identity
+	if _, err := protocol.ParseUUID(n.cfg.ClusterName); err != nil && identity.Secret == nil {
+		// The cluster has yet to store it, and its id is a digest of this.
+		identity.Name = n.cfg.ClusterName
+	}
+	return cmp.Or(identity.Name, n.control.quorum.ClusterID().String())
 }

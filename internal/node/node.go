@@ -92,7 +92,7 @@ func (n *Node) start(ctx context.Context) error {
 	// These steps only build and connect. Nothing calls a part until join.
 	for _, step := range []func() error{
 		n.readSecurity, n.bind, n.bindConsole, n.openDataDir,
-		n.startControl, n.startAuthorizer, n.startAdmin, n.startReplicas, n.startGroups, n.startTransactions, n.startDiscovery,
+		n.startControl, n.startLogins, n.startAuthorizer, n.startAdmin, n.startReplicas, n.startGroups, n.startTransactions, n.startDiscovery,
 		n.startConsole,
 	} {
 		if err := step(); err != nil {
@@ -103,6 +103,7 @@ func (n *Node) start(ctx context.Context) error {
 	if err := n.join(ctx); err != nil {
 		return err
 	}
+	n.security.written.Store(nil)
 	n.api.Ready()
 	n.web.joined.Store(true)
 	return nil

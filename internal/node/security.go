@@ -1,6 +1,9 @@
 package node
 
 import (
+	"slices"
+	"sync/atomic"
+
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/cluster/peer"
@@ -12,18 +15,21 @@ type security struct {
 	listeners map[string]*auth.Listener
 	// controllers dials controller listeners, and brokers inter-broker ones.
 	controllers, brokers *peer.SecureDialer
+	// written is the node's own log, while other nodes log in before it has joined.
+	written atomic.Pointer[metadata.Image]
 }
 
 // readSecurity opens key stores first of all, so that a bad one changes nothing.
 func (n *Node) readSecurity() error {
 	s, v := &n.security, n.cfg.Values
-	stored := func(account auth.Account) *auth.Credential { return n.control.quorum.Image().Credential(account) }
+	stored := func(account auth.Account) *auth.Credential { return n.loginImage().Credential(account) }
 	s.listeners = map[string]*auth.Listener{}
 	for _, l := range n.cfg.Listeners {
 		var err error
 		if s.listeners[l.Name], err = auth.NewListener(l, v, stored); err != nil {
 			return err
 		}
+		s.listeners[l.Name].Secret = func() []byte { return n.loginImage().Identity.Secret }
 	}
 
 	s.controllers, s.brokers = &peer.SecureDialer{Network: n.network, Logger: n.log}, &peer.SecureDialer{Network: n.network, Logger: n.log}
@@ -38,6 +44,25 @@ func (n *Node) readSecurity() error {
 		return nil
 	}
 	s.controllers.Client, s.brokers.Client = controllers, brokers
+	return err
+}
+
+// loginImage has the newest credentials that the node knows of. A starting node has
+// applied only a part of its log, and a replaced password must not work meanwhile.
+func (n *Node) loginImage() *metadata.Image {
+	image, written := n.Image(), n.security.written.Load()
+	if written != nil && written.Offset > image.Offset {
+		return written
+	}
+	return image
+}
+
+func (n *Node) startLogins() error {
+	if !slices.ContainsFunc(n.cfg.Listeners, func(l config.Listener) bool { return l.Protocol.HasSASL() }) {
+		return nil
+	}
+	written, err := n.control.quorum.Written()
+	n.security.written.Store(written)
 	return err
 }
 

@@ -104,6 +104,32 @@ func TestBeyondLoopbackALoginIsEncryptedAsClientsAre(t *testing.T) {
 	})
 }
 
+func TestAnotherMachineIsNotAskedForAPasswordOverPlainHTTP(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		fabric := memnet.New()
+		cfg, err := config.NewNode(map[string]string{
+			"log.dirs": "/data", "listeners": "SASL_PLAINTEXT://node1:9092", "sasl.enabled.mechanisms": "PLAIN",
+			"sasl.jaas.config": `x.PlainLoginModule required user_admin="secret";`,
+		})
+		check(t, err)
+		n, err := node.Start(t.Context(), node.Options{Config: cfg, FS: vfs.NewMem(), Network: fabric.Host("node1"), Console: node.ConsoleOptions{Address: "node1:9080"}})
+		check(t, err)
+		defer func() { check(t, n.Stop(context.Background())) }()
+		client := http.Client{Transport: &http.Transport{DialContext: fabric.Host("browser").DialContext, DisableKeepAlives: true}}
+		for url, want := range map[string]int{
+			"node1:9080/": http.StatusForbidden, "admin:secret@node1:9080/metrics": http.StatusForbidden, "node1:9080/readyz": http.StatusOK,
+		} {
+			req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, "http://"+url, nil)
+			check(t, err)
+			resp, err := client.Do(req)
+			check(t, err)
+			if check(t, resp.Body.Close()); resp.StatusCode != want || resp.Header.Get("WWW-Authenticate") != "" {
+				t.Errorf("%s gave %s with %v", url, resp.Status, resp.Header)
+			}
+		}
+	})
+}
+
 func TestWhereTheConsoleMayListen(t *testing.T) {
 	const taken = "localhost:9999"
 	for name, c := range map[string]struct {

@@ -38,7 +38,9 @@ type Options struct {
 	Voters int
 	// ClusterID is asked when the log is empty.
 	ClusterID func() protocol.UUID
-	Logger    *slog.Logger
+	// ClusterName is the setting cluster.id.
+	ClusterName string
+	Logger      *slog.Logger
 }
 
 // Controller serves requests while it is active, and otherwise answers
@@ -109,7 +111,10 @@ func (c *Controller) Unreachable(id int32) { c.post(func(m *machine) { m.unreach
 
 // NodesRead raises the cluster version if every node can take that.
 func (c *Controller) NodesRead(reads map[int32]metadata.Version) {
-	c.post(func(m *machine) { m.raiseVersion(reads) })
+	c.post(func(m *machine) {
+		m.raiseVersion(reads)
+		m.identify(c.options.ClusterName)
+	})
 }
 
 // post has the loop act on news before its next operation. The quorum repeats

@@ -105,9 +105,9 @@ func (m *machine) nextReplica(replicas []int32, held map[int32]int) *metadata.Br
 	return best
 }
 
-// continueWidening follows the end of a topic's last reassignment. The minimum
-// in-sync count rises only now, or writes would stop until the copies were made.
+// continueWidening follows the end of a topic's last reassignment.
 func (m *machine) continueWidening(topic string) {
+	m.followReplicas(m.image.Topic(topic))
 	t := m.growing(topic)
 	if t == nil {
 		return
@@ -117,10 +117,9 @@ func (m *machine) continueWidening(topic string) {
 		return
 	}
 	name := config.MinInsyncReplicas.Name()
-	_, chosen := m.internalDefaults(topic).overrides[name]
-	if !chosen && t.Overrides[name] == strconv.Itoa(defaultMinISR(1)) {
+	if t.DefaultMinISR == 0 && !m.choosesMinISR(topic) && t.Overrides[name] == strconv.Itoa(int(defaultMinISR(1))) {
 		overrides := maps.Clone(t.Overrides)
-		overrides[name] = strconv.Itoa(defaultMinISR(fullReplication))
+		overrides[name] = strconv.Itoa(int(defaultMinISR(fullReplication)))
 		m.setOverrides(metadata.Resource{Type: metadata.TopicResource, Name: topic}, overrides)
 	}
 }

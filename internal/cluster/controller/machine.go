@@ -72,6 +72,7 @@ func newMachine(o Options, image *metadata.Image, now time.Time, random *rand.Ra
 			m.renew(b.ID, -1)
 		}
 	}
+	m.identify(o.ClusterName)
 	m.shareMinISR()
 	// The last controller may have stopped between two batches of one operation.
 	m.electLeaderless()

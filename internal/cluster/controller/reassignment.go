@@ -44,6 +44,9 @@ func (m *machine) reassign(req *kmsg.AlterPartitionAssignmentsRequest) []kmsg.Al
 			})
 		}
 		e.finish()
+		if t := m.image.Topic(asked.Topic); t != nil && !reassigning(t) {
+			m.followReplicas(t)
+		}
 	}
 	return results
 }

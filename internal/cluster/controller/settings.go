@@ -29,7 +29,7 @@ func (m *machine) alterSettings(alterations []Alteration, validateOnly bool) []e
 			continue
 		}
 		m.noticeInert(a.Resource, overrides)
-		m.setOverrides(a.Resource, overrides)
+		m.alterOverrides(a, overrides)
 	}
 	return results
 }
@@ -57,8 +57,7 @@ func (m *machine) altered(a Alteration) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	stored := m.image.Overrides(a.Resource)
-	current := stored
+	current := m.image.Overrides(a.Resource)
 	if a.Replace {
 		current = nil
 	}
@@ -66,16 +65,7 @@ func (m *machine) altered(a Alteration) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	minISR := config.MinInsyncReplicas
-	if _, named := next[minISR.Name()]; !named {
-		switch value, had := stored[minISR.Name()]; {
-		case source == config.ClusterDefault && minISR.IsSet(m.static):
-			next[minISR.Name()] = strconv.Itoa(int(minISR.Get(m.static)))
-		case source == config.TopicOverride && a.Replace && had && !minISR.IsSet(below):
-			// The client may never have known of the value stored at creation.
-			next[minISR.Name()] = value
-		}
-	}
+	m.keepMinISR(a, next, below)
 	return next, nil
 }
 
@@ -122,7 +112,11 @@ func (m *machine) setOverrides(r metadata.Resource, overrides map[string]string)
 	switch {
 	case r.Type == metadata.TopicResource:
 		topics = []*metadata.Topic{m.image.Topic(r.Name)}
-		after = func(*metadata.Topic) *config.Values { return m.settings().With(config.TopicOverride, overrides) }
+		after = func(t *metadata.Topic) *config.Values {
+			next := *t
+			next.Overrides = overrides
+			return next.Settings(m.settings())
+		}
 	case r == metadata.ClusterDefaults:
 		topics = slices.Collect(m.image.Topics())
 		after = func(t *metadata.Topic) *config.Values {
@@ -132,41 +126,12 @@ func (m *machine) setOverrides(r metadata.Resource, overrides map[string]string)
 
 	allowsUnclean := false
 	for _, t := range topics {
-		e, v := m.edit(t), after(t)
-		allowsUnclean = allowsUnclean || !e.unclean && config.UncleanLeaderElection.Get(v)
-		if int(config.MinInsyncReplicas.Get(v)) == e.minISR {
-			continue
-		}
-		// Under another minimum the high watermark may pass the eligible replicas.
-		for i, p := range t.Partitions {
-			if len(p.ELR) > 0 {
-				cleared := *p
-				cleared.ELR = nil
-				e.store(int32(i), cleared)
-			}
-		}
-		e.finish()
+		v := after(t)
+		allowsUnclean = allowsUnclean || !m.edit(t).unclean && config.UncleanLeaderElection.Get(v)
+		m.forgetEligible(t, v)
 	}
 	m.write(settingsRecord(r, overrides))
 	if allowsUnclean {
 		m.electLeaderless()
-	}
-}
-
-// shareMinISR copies a static min.insync.replicas into the log. Eligible leaders
-// are safe only if the controller and every broker use the same value.
-func (m *machine) shareMinISR() {
-	minISR := config.MinInsyncReplicas
-	if !minISR.IsSet(m.static) {
-		return
-	}
-	static, stored := minISR.Get(m.static), m.image.Overrides(metadata.ClusterDefaults)
-	if _, shared := stored[minISR.Name()]; !shared {
-		overrides := map[string]string{minISR.Name(): strconv.Itoa(int(static))}
-		maps.Copy(overrides, stored)
-		m.setOverrides(metadata.ClusterDefaults, overrides)
-	} else if inForce := minISR.Get(m.settings()); inForce != static {
-		m.report(slog.LevelWarn, "The cluster's stored min.insync.replicas overrides this node's; alter or delete it as a default for all brokers",
-			slog.Int("stored", int(inForce)), slog.Int("static", int(static)))
 	}
 }

@@ -2,7 +2,6 @@ package controller
 
 import (
 	"log/slog"
-	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -98,19 +97,21 @@ func (m *machine) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool
 		return Created{}, err
 	}
 	factor := len(assignment[0])
-	if !config.MinInsyncReplicas.IsSet(m.settings().With(config.TopicOverride, d.overrides)) {
-		d.overrides[config.MinInsyncReplicas.Name()] = strconv.Itoa(defaultMinISR(factor))
-	}
+	topic := metadata.Topic{Overrides: d.overrides}
+	m.giveDefaultMinISR(&topic, factor)
 
 	created := Created{
 		Partitions: int32(len(assignment)), ReplicationFactor: int16(factor),
-		Settings: m.settings().With(config.TopicOverride, d.overrides),
+		Settings: topic.Settings(m.settings()),
 	}
 	if validateOnly {
 		return created, nil
 	}
 	created.ID = m.newUUID()
 	records := []metadata.Record{{Topic: &metadata.TopicRecord{ID: created.ID, Name: t.Topic}}}
+	if topic.DefaultMinISR > 0 {
+		records = append(records, metadata.Record{DefaultMinISR: &metadata.DefaultMinISR{TopicID: created.ID, Replicas: topic.DefaultMinISR}})
+	}
 	if len(d.overrides) > 0 {
 		resource := metadata.Resource{Type: metadata.TopicResource, Name: t.Topic}
 		m.noticeInert(resource, d.overrides)
@@ -120,15 +121,6 @@ func (m *machine) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool
 	m.report(slog.LevelDebug, "Created a topic", slog.String("topic", t.Topic),
 		slog.Int("partitions", len(assignment)), slog.Int("replicas", factor))
 	return created, nil
-}
-
-// defaultMinISR lets a topic that can afford it lose a broker's disk and stay
-// writable with one broker down.
-func defaultMinISR(factor int) int {
-	if factor >= fullReplication {
-		return 2
-	}
-	return 1
 }
 
 func (m *machine) checkNewName(name string) error {

@@ -37,6 +37,7 @@ func (m *Image) build(records []Record) (*builder, error) {
 	b := &builder{drafts: map[protocol.UUID]*Topic{}, Image: &Image{
 		Offset:         m.Offset,
 		ClusterID:      m.ClusterID,
+		Identity:       m.Identity,
 		NextProducerID: m.NextProducerID,
 		version:        m.version,
 		features:       m.features.fork(),
@@ -71,6 +72,14 @@ func (b *builder) apply(r Record) error {
 			return fmt.Errorf("it raises the cluster to version %d, and this build reads up to %d; run a newer Millrace", *r.ClusterVersion, NewestVersion)
 		}
 		b.version = max(b.version, *r.ClusterVersion)
+	case r.Identity != nil:
+		b.Identity = *r.Identity
+	case r.DefaultMinISR != nil:
+		t := b.TopicByID(r.DefaultMinISR.TopicID)
+		if t == nil {
+			return fmt.Errorf("it configures topic %s, which does not exist", r.DefaultMinISR.TopicID)
+		}
+		b.draft(t).DefaultMinISR = r.DefaultMinISR.Replicas
 	case r.Feature != nil && r.Feature.Level == 0:
 		b.features.Delete(r.Feature.Name)
 	case r.Feature != nil:
@@ -132,7 +141,7 @@ func (b *builder) putDraft(t *Topic) {
 // draft returns a copy of t that may be changed.
 func (b *builder) draft(t *Topic) *Topic {
 	if b.drafts[t.ID] != t {
-		t = &Topic{t.ID, t.Name, slices.Clone(t.Partitions), t.Overrides}
+		t = &Topic{t.ID, t.Name, slices.Clone(t.Partitions), t.Overrides, t.DefaultMinISR}
 		b.putDraft(t)
 	}
 	return t

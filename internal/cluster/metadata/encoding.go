@@ -48,6 +48,9 @@ func (m *Image) EncodeSnapshot() []byte {
 		records = append(records, Record{ClusterVersion: &m.version})
 	}
 	records = append(records, Record{ClusterID: &m.ClusterID}, Record{NextProducerID: &m.NextProducerID})
+	if m.Identity.Secret != nil {
+		records = append(records, Record{Identity: &m.Identity})
+	}
 	settings := func(r Resource) {
 		if overrides := m.Overrides(r); len(overrides) > 0 {
 			records = append(records, Record{Settings: &SettingsRecord{r, overrides}})
@@ -62,6 +65,9 @@ func (m *Image) EncodeSnapshot() []byte {
 	for t := range m.Topics() {
 		records = append(records, Record{Topic: &TopicRecord{t.ID, t.Name}})
 		settings(Resource{TopicResource, t.Name})
+		if t.DefaultMinISR > 0 {
+			records = append(records, Record{DefaultMinISR: &DefaultMinISR{t.ID, t.DefaultMinISR}})
+		}
 		for i, p := range t.Partitions {
 			records = append(records, Record{Partition: &PartitionRecord{t.ID, int32(i), p}})
 		}

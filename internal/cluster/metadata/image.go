@@ -17,6 +17,8 @@ type Image struct {
 	Offset protocol.Offset
 	// ClusterID is zero until the first record.
 	ClusterID protocol.UUID
+	// Identity is zero before Version2.
+	Identity Identity
 	// NextProducerID is the first id not yet granted to a broker.
 	NextProducerID int64
 
@@ -39,6 +41,8 @@ type Topic struct {
 	Name       string
 	Partitions []*Partition
 	Overrides  map[string]string
+	// DefaultMinISR is 0 for a topic from before Version2, which has it among Overrides.
+	DefaultMinISR int32
 }
 
 // Partition returns nil if the topic is nil or has no such partition.
@@ -54,6 +58,9 @@ func (t *Topic) Partition(index int32) *Partition {
 func (t *Topic) Settings(broker *config.Values) *config.Values {
 	if t == nil {
 		return broker
+	}
+	if t.DefaultMinISR > 0 {
+		broker = broker.WithDefault(config.MinInsyncReplicas.Name(), strconv.Itoa(int(t.DefaultMinISR)))
 	}
 	return broker.With(config.TopicOverride, t.Overrides)
 }

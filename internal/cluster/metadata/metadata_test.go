@@ -78,7 +78,7 @@ func sampleWithRemovals() []Record {
 // contents is all that a reader can see of an image.
 func contents(m *Image) []any {
 	all := []any{
-		m.Offset, m.ClusterID, m.NextProducerID, m.PartitionCount(),
+		m.Offset, m.ClusterID, m.Identity, m.NextProducerID, m.PartitionCount(),
 		slices.Collect(m.Features()), slices.Collect(m.Brokers()), m.brokerSettings.Keys(), m.brokerSettings.Values(),
 		slices.Collect(m.ACLs()), slices.Collect(m.Credentials()),
 	}
@@ -92,6 +92,15 @@ func contents(m *Image) []any {
 }
 
 func difference(a, b any) string { return cmp.Diff(a, b, cmpopts.EquateEmpty()) }
+
+func TestASnapshotKeepsTheIdentityAndTopicsDefaults(t *testing.T) {
+	image, _ := apply(t, Empty(), sample()...)
+	image, delta := apply(t, image, Record{Identity: &Identity{"prod", []byte{1}}}, Record{DefaultMinISR: &DefaultMinISR{topicID(1), 2}})
+	restored, err := DecodeSnapshot(image.EncodeSnapshot())
+	if err != nil || restored.Identity.Name != "prod" || restored.Topic("orders").DefaultMinISR != 2 || !delta.Topics[0].Settings {
+		t.Fatalf("%+v, %+v, %v", restored, delta, err)
+	}
+}
 
 func TestFormat1StaysReadable(t *testing.T) {
 	image, _ := apply(t, Empty(), sample()...)

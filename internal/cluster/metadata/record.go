@@ -34,7 +34,23 @@ type Record struct {
 	Credential       *auth.Credential `cbor:"12,keyasint,omitempty"`
 	RemoveCredential *auth.Account    `cbor:"13,keyasint,omitempty"`
 
-	ClusterVersion *Version `cbor:"14,keyasint,omitempty"`
+	ClusterVersion *Version       `cbor:"14,keyasint,omitempty"`
+	Identity       *Identity      `cbor:"15,keyasint,omitempty"`
+	DefaultMinISR  *DefaultMinISR `cbor:"16,keyasint,omitempty"`
+}
+
+// Identity is what all nodes must agree on beyond the cluster's id. It is written once.
+type Identity struct {
+	// Name is the id that clients are told, if cluster.id spells it in its own way.
+	Name string `cbor:"1,keyasint,omitempty"`
+	// Secret never leaves the nodes.
+	Secret []byte `cbor:"2,keyasint"`
+}
+
+// DefaultMinISR is a topic's min.insync.replicas for as long as nobody sets one.
+type DefaultMinISR struct {
+	TopicID  protocol.UUID `cbor:"1,keyasint"`
+	Replicas int32         `cbor:"2,keyasint"`
 }
 
 // Feature is a finalized feature. Level 0 turns it off.

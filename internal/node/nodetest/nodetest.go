@@ -140,7 +140,7 @@ func (c *Cluster) with(id int32, edit func(*machine)) {
 func (c *Cluster) TryStart(ctx context.Context, id int32, settings ...string) (err error) {
 	options := node.Options{Logger: slog.New(slog.NewTextHandler(&c.logs, nil)).With("node", id), DescriptionStore: c.DescriptionStore, Reads: c.Reads}
 	if c.Console {
-		options.Console = node.ConsoleOptions{Address: Host(id) + ConsolePort, Public: true}
+		options.Console = node.ConsoleOptions{Address: Host(id) + ConsolePort, Public: true, Proxied: true}
 	}
 	c.with(id, func(m *machine) {
 		maps.Copy(m.settings, parse(settings))
