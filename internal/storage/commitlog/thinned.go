@@ -45,7 +45,7 @@ func (v *view) skipSpent(o ReadOptions, from boundary, limit protocol.Offset) pr
 }
 
 func hasRecordFrom(b batch.Batch, offset protocol.Offset) bool {
-	return b.Each(func(r batch.Record) error {
+	return b.EachHead(func(r batch.Record) error {
 		if r.Offset >= offset {
 			return errStop
 		}

@@ -39,7 +39,7 @@ func (l *Log) OffsetForTime(timestamp int64, limit Limit) (found TimeOffset, ok 
 			if b.MaxTimestamp() < timestamp {
 				return nil
 			}
-			return b.Each(func(r batch.Record) error {
+			return b.EachHead(func(r batch.Record) error {
 				if r.Timestamp < timestamp || r.Offset < from || r.Offset >= to {
 					return nil
 				}
@@ -81,7 +81,7 @@ func (l *Log) OffsetOfMaxTime(limit Limit) (found TimeOffset, ok bool, err error
 			if b.MaxTimestamp() <= largest {
 				return nil
 			}
-			return b.Each(func(r batch.Record) error {
+			return b.EachHead(func(r batch.Record) error {
 				if r.Offset >= start {
 					largest = max(largest, r.Timestamp)
 				}

@@ -69,9 +69,6 @@ func (w *Builder) Add(timestamp int64, key, value []byte, headers ...RecordHeade
 	w.count++
 }
 
-// Len is the number of records added.
-func (w *Builder) Len() int { return w.count }
-
 // Size is the size of the batch before compression.
 func (w *Builder) Size() int { return max(len(w.plain), HeaderSize) }
 

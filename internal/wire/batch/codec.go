@@ -60,31 +60,77 @@ const (
 	kafkaLZ4Default = 9
 )
 
-// deflate appends the compressed form of plain to dst. A level that the codec
-// lacks gives the nearest that it has.
+// deflate appends the compressed form of plain to dst.
 func deflate(codec Codec, level int, dst, plain []byte) []byte {
+	d := newDeflater(codec, level, dst)
+	d.write(plain)
+	return d.finish()
+}
+
+// A deflater compresses piece by piece, or with no codec just copies.
+type deflater struct {
+	codec  Codec
+	out    *bytes.Buffer
+	writer streamWriter // Nil for a codec that keeps no state.
+	pool   *sync.Pool
+}
+
+// newDeflater appends to dst. A level that the codec lacks gives the nearest that it has.
+func newDeflater(codec Codec, level int, dst []byte) deflater {
+	d := deflater{codec: codec, out: bytes.NewBuffer(dst)}
 	switch codec {
+	case None:
 	case Gzip:
 		level = min(max(level, 0), gzip.BestCompression)
-		return deflateStream(&gzipWriters[level], dst, plain, func() streamWriter {
+		d.borrow(&gzipWriters[level], func() streamWriter {
 			w, err := gzip.NewWriterLevel(nil, cmp.Or(level, gzip.DefaultCompression))
 			must(err)
 			return w
 		})
 	case Snappy:
-		return appendSnappy(dst, plain)
+		d.out.WriteString(xerialHeader)
 	case LZ4:
 		if level == kafkaLZ4Default {
 			level = 0
 		}
 		level = min(max(level, 0), lz4Levels)
-		return deflateStream(&lz4Writers[level], dst, plain, func() streamWriter { return newLZ4Writer(level) })
+		d.borrow(&lz4Writers[level], func() streamWriter { return newLZ4Writer(level) })
 	case Zstd:
 		effort := zstd.EncoderLevelFromZstd(cmp.Or(level, 3))
-		return deflateStream(&zstdWriters[effort], dst, plain, func() streamWriter { return newZstdWriter(effort) })
+		d.borrow(&zstdWriters[effort], func() streamWriter { return newZstdWriter(effort) })
 	default:
 		panic(fmt.Sprintf("cannot compress with %v", codec))
 	}
+	return d
+}
+
+func (d *deflater) borrow(pool *sync.Pool, create func() streamWriter) {
+	w, ok := pool.Get().(streamWriter)
+	if !ok {
+		w = create()
+	}
+	w.Reset(d.out)
+	d.writer, d.pool = w, pool
+}
+
+func (d *deflater) write(plain []byte) {
+	switch d.codec {
+	case None:
+		d.out.Write(plain)
+	case Snappy:
+		*d.out = *bytes.NewBuffer(appendSnappyBlocks(d.out.Bytes(), plain))
+	default:
+		_, err := d.writer.Write(plain)
+		must(err)
+	}
+}
+
+func (d *deflater) finish() []byte {
+	if d.writer != nil {
+		must(d.writer.Close())
+		d.pool.Put(d.writer)
+	}
+	return d.out.Bytes()
 }
 
 // newLZ4Writer makes frames as Java does.
@@ -103,20 +149,6 @@ func newZstdWriter(level zstd.EncoderLevel) *zstd.Encoder {
 		zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(1<<20), zstd.WithEncoderCRC(false))
 	must(err)
 	return w
-}
-
-func deflateStream(pool *sync.Pool, dst, plain []byte, create func() streamWriter) []byte {
-	w, ok := pool.Get().(streamWriter)
-	if !ok {
-		w = create()
-	}
-	defer pool.Put(w)
-	out := bytes.NewBuffer(dst)
-	w.Reset(out)
-	_, err := w.Write(plain)
-	must(err)
-	must(w.Close())
-	return out.Bytes()
 }
 
 // must is for calls that only a wrong constant here could fail.

@@ -1,5 +1,7 @@
 package batch
 
+import "math"
+
 // Verdict is what compaction decides about a record.
 type Verdict int
 
@@ -16,62 +18,60 @@ const (
 // Filter rewrites batches for compaction, reusing its memory. What it returns
 // is valid until its next call.
 type Filter struct {
-	kept   []keptRecord
-	bodies []byte
+	keeps  []bool // For each record.
 	plain  Batch
 	packed Batch
-}
-
-type keptRecord struct {
-	offsetDelta, timestamp int64
-	body                   []byte
 }
 
 // Apply returns b with only the records that judge keeps; that is b itself if
 // nothing changes. Survivors keep their offsets, timestamps and headers, and
 // the batch its span of offsets and sequences, even when it is left empty.
 func (f *Filter) Apply(b Batch, horizon int64, judge func(Record) Verdict) (Batch, error) {
-	f.kept, f.bodies = f.kept[:0], f.bodies[:0]
+	// The header depends on every verdict, so the records are read twice, and not held.
+	f.keeps = f.keeps[:0]
 	_, hasHorizon := b.DeleteHorizon()
 	setHorizon := false
+	kept, first, largest := 0, int64(0), int64(NoTimestamp)
 	err := b.Each(func(r Record) error {
 		verdict := judge(r)
-		if verdict == Drop {
+		if f.keeps = append(f.keeps, verdict != Drop); verdict == Drop {
 			return nil
 		}
 		setHorizon = setHorizon || verdict == KeepUntilHorizon && !hasHorizon
-		if b.Codec() != None { // Decompressed bytes do not outlive Each.
-			f.bodies = append(f.bodies, r.body...)
-			r.body = f.bodies[len(f.bodies)-len(r.body):]
+		if kept++; kept == 1 {
+			first = r.Timestamp
 		}
-		f.kept = append(f.kept, keptRecord{int64(r.Offset - b.BaseOffset()), r.Timestamp, r.body})
+		largest = max(largest, r.Timestamp)
 		return nil
 	})
 	switch {
 	case err != nil:
 		return nil, err
-	case len(f.kept) == b.Count() && !setHorizon:
+	case kept == b.Count() && !setHorizon:
 		return b, nil
-	case len(f.kept) == 0:
+	case kept == 0:
 		return f.Empty(b), nil
 	}
 
-	out := append(f.plain[:0], b[:HeaderSize]...)
+	header := append(f.packed[:0], b[:HeaderSize]...)
 	if setHorizon {
-		out.setAttributes(out.attributes() | flagDeleteHorizon)
-		out.setInt64(atBaseTimestamp, horizon)
+		header.setAttributes(header.attributes() | flagDeleteHorizon)
+		header.setInt64(atBaseTimestamp, horizon)
 	} else if !hasHorizon {
-		out.setInt64(atBaseTimestamp, f.kept[0].timestamp)
+		header.setInt64(atBaseTimestamp, first)
 	}
-	base, largest := out.int64(atBaseTimestamp), int64(NoTimestamp)
-	for _, r := range f.kept {
-		out = append(appendRecordStart(out, r.timestamp-base, r.offsetDelta, len(r.body)), r.body...)
-		largest = max(largest, r.timestamp)
-	}
-	out.setInt64(atMaxTimestamp, largest)
-	out.setInt32(atCount, int32(len(f.kept)))
-	f.plain = out
-	return pack(out, b.Codec(), 0, &f.packed), nil
+	header.setInt64(atMaxTimestamp, largest)
+	header.setInt32(atCount, int32(kept))
+	base, keeps, w := header.int64(atBaseTimestamp), f.keeps, newRewriter(header, f.plain, b.Codec(), 0, math.MaxInt)
+	err = b.Each(func(r Record) error {
+		if keeps[0] {
+			w.add(r.Timestamp-base, int64(r.Offset-b.BaseOffset()), r.body)
+		}
+		keeps = keeps[1:]
+		return nil
+	})
+	f.packed, f.plain = w.build(), w.pending
+	return f.packed, err
 }
 
 // Empty returns b with no records.

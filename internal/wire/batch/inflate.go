@@ -23,10 +23,10 @@ const (
 	maxStoredBytes = math.MaxInt32 - 1
 	// maxZstdWindow is the most history that zstd's highest level asks for.
 	maxZstdWindow = 128 << 20
-	// windowSize is how much of a compressed batch validation holds at once.
+	// windowSize is how much of a compressed batch is held at once, bar one large record.
 	windowSize = 128 << 10
 	// maxPooledBytes keeps one huge batch from pinning its memory in the pool.
-	maxPooledBytes = 8 << 20
+	maxPooledBytes = 10 << 20
 )
 
 // An inflater streams one batch's decompressed records. It makes each decoder
@@ -37,6 +37,9 @@ type inflater struct {
 	total  int
 	limit  int
 	buffer []byte
+	large  []byte // A record that does not fit buffer.
+
+	decoderShare, recordShare share
 	// oneMember refuses bytes after the first member of a gzip stream.
 	oneMember bool
 
@@ -50,10 +53,13 @@ type inflater struct {
 var inflaters = sync.Pool{New: func() any { return &inflater{buffer: make([]byte, windowSize)} }}
 
 func inflate(codec Codec, packed []byte, limit int) (*inflater, error) {
+	reserved := decoderMemory.reserve(decoderBytes(codec, packed, limit))
 	z := inflaters.Get().(*inflater)
+	z.decoderShare = reserved
 	z.codec, z.total, z.limit, z.oneMember = codec, 0, limit, false
 	z.source.Reset(packed)
 	if err := z.start(packed); err != nil {
+		z.decoderShare.release()
 		return nil, undecodable(z.codec, err)
 	}
 	return z, nil
@@ -136,19 +142,23 @@ func (z *inflater) tooLarge() error {
 		"the batch decompresses to more than %d bytes; send smaller batches", z.limit)
 }
 
-func (z *inflater) readAll() ([]byte, error) {
-	for size := 0; ; {
-		n, err := z.fill(z.buffer[size:])
-		if size += n; err != nil || size < len(z.buffer) {
-			return z.buffer[:size], err
+// room returns a buffer for one large record, in place of the last.
+func (z *inflater) room(size int) []byte {
+	if need := int64(max(size, cap(z.large))); z.recordShare.lane == nil || size > cap(z.large) {
+		if size > cap(z.large) {
+			z.large = nil
 		}
-		grow := min(size, z.limit+1-size)
-		z.buffer = slices.Grow(z.buffer, grow)[:size+grow]
+		z.recordShare.release()
+		z.recordShare = recordMemory.reserve(need)
+		z.large = slices.Grow(z.large[:0], size)
 	}
+	return z.large[:size]
 }
 
 func (z *inflater) release() {
-	if z.total > maxPooledBytes || cap(z.snappy.block) > maxPooledBytes {
+	large := max(z.decoderShare.bytes, z.recordShare.bytes) > maxPooledBytes
+	z.decoderShare.release()
+	if z.recordShare.release(); large {
 		return
 	}
 	if z.codec == Zstd && onFakeTime() {

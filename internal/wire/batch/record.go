@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"encoding/binary"
 	"iter"
 
@@ -39,24 +40,20 @@ func (r Record) Headers() iter.Seq[RecordHeader] {
 
 // Each calls visit with each record, and stops at the first error. The record's
 // bytes are valid only during the call.
+// Visit must not wait for anything, since a compressed batch holds shared memory.
 func (b Batch) Each(visit func(Record) error) error {
-	payload := []byte(b[HeaderSize:])
-	if b.Codec() != None && b.Count() > 0 {
-		z, err := inflate(b.Codec(), payload, maxStoredBytes)
-		if err != nil {
-			return err
-		}
-		defer z.release()
-		if payload, err = z.readAll(); err != nil {
-			return err
-		}
+	records, z, err := b.open()
+	if err != nil {
+		return err
 	}
-	records := fields{data: payload}
+	if z != nil {
+		defer z.release()
+	}
 	base, baseTimestamp, appendTime := b.BaseOffset(), b.int64(atBaseTimestamp), b.IsLogAppendTime()
 	for i := range b.Count() {
-		f := fields{data: records.bytes()}
+		f := fields{data: records.take(records.varint(maxVarint32))}
 		if len(f.data) == 0 {
-			return corrupt("record %d of the batch at offset %d is missing", i, base)
+			return cmp.Or(records.err, corrupt("record %d of the batch at offset %d is missing", i, base))
 		}
 		f.data = f.data[1:] // Records have no attributes yet.
 		var r Record
@@ -77,6 +74,41 @@ func (b Batch) Each(visit func(Record) error) error {
 		}
 	}
 	return nil
+}
+
+// EachHead is Each for a caller that needs only offsets and timestamps. It holds no
+// record, however large.
+func (b Batch) EachHead(visit func(Record) error) error {
+	records, z, err := b.open()
+	if err != nil {
+		return err
+	}
+	if z != nil {
+		defer z.release()
+	}
+	for i := range b.Count() {
+		_, timestampDelta, offsetDelta, _ := records.record()
+		if records.bad {
+			return cmp.Or(records.err, corrupt("record %d of the batch at offset %d is missing or malformed", i, b.BaseOffset()))
+		}
+		r := Record{Offset: b.BaseOffset() + protocol.Offset(offsetDelta), Timestamp: b.int64(atBaseTimestamp) + timestampDelta}
+		if b.IsLogAppendTime() {
+			r.Timestamp = b.MaxTimestamp()
+		}
+		if err := visit(r); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// open returns a stored batch's records, and the inflater to release if it has one.
+func (b Batch) open() (stream, *inflater, error) {
+	if b.Codec() == None || b.Count() <= 0 {
+		return stream{window: b[HeaderSize:]}, nil, nil
+	}
+	z, err := inflate(b.Codec(), b[HeaderSize:], maxStoredBytes)
+	return stream{source: z}, z, err
 }
 
 // fields decodes from memory. A failure sets bad and yields zero values.

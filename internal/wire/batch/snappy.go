@@ -26,8 +26,7 @@ var (
 	errBlockTooLarge = errors.New("a block is above the limit")
 )
 
-func appendSnappy(dst, plain []byte) []byte {
-	dst = append(dst, xerialHeader...)
+func appendSnappyBlocks(dst, plain []byte) []byte {
 	for block := range slices.Chunk(plain, xerialBlockSize) {
 		dst = slices.Grow(dst, 4+snappy.MaxEncodedLen(len(block)))
 		packed := snappy.Encode(dst[len(dst)+4:cap(dst)], block)

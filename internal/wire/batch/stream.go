@@ -130,6 +130,29 @@ func (s *stream) skipWindows(n int64) {
 	s.at += int(n)
 }
 
+// take returns the next n bytes, which are valid until the stream next moves.
+func (s *stream) take(n int64) []byte {
+	switch unread := s.window[s.at:]; {
+	case n <= int64(len(unread)) || s.source == nil || n > int64(s.source.limit):
+	case n <= windowSize:
+		s.refill()
+	default:
+		whole := s.source.room(int(n))
+		have := copy(whole, unread)
+		more, err := s.source.fill(whole[have:])
+		s.window, s.passed, s.at = nil, s.passed+len(s.window)+more, 0
+		if s.err = err; have+more == len(whole) {
+			return whole
+		}
+	}
+	if n < 0 || n > int64(len(s.window)-s.at) {
+		s.bad = true
+		return nil
+	}
+	s.at += int(n)
+	return s.window[s.at-int(n) : s.at]
+}
+
 // refill slides the window forward, and reports whether it gained anything.
 func (s *stream) refill() bool {
 	if s.source == nil {

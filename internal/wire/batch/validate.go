@@ -85,7 +85,7 @@ func Validate(data []byte, rules Rules, now int64) (Batch, error) {
 	if codec == b.Codec() && !found.misnumbered {
 		return b, nil
 	}
-	if b, err = rebuild(b, codec, rules.Level); err != nil {
+	if b, err = rebuild(b, codec, rules); err != nil {
 		return nil, err
 	}
 	return b, checkSize(b, rules)
@@ -234,16 +234,19 @@ func (r Rules) timestampBounds(now int64) (earliest, latest int64) {
 }
 
 // rebuild copies a valid batch, with consecutive offsets and the given codec.
-func rebuild(b Batch, codec Codec, level int) (Batch, error) {
-	plain := append(make(Batch, 0, len(b)), b[:HeaderSize]...)
+func rebuild(b Batch, codec Codec, rules Rules) (Batch, error) {
+	w := newRewriter(append(make(Batch, 0, len(b)), b[:HeaderSize]...), nil, codec, rules.Level, rules.MaxBytes)
 	base, index := b.int64(atBaseTimestamp), int64(0)
 	err := b.Each(func(r Record) error {
-		plain = append(appendRecordStart(plain, r.Timestamp-base, index, len(r.body)), r.body...)
+		if w.add(r.Timestamp-base, index, r.body); w.overflows() {
+			return protocol.Errorf(kerr.MessageTooLarge,
+				"as %v the batch passes the limit of %d bytes; send less at once or raise max.message.bytes", codec, rules.MaxBytes)
+		}
 		index++
 		return nil
 	})
 	if err != nil {
 		return nil, err
 	}
-	return pack(plain, codec, level, new(Batch)), nil
+	return w.build(), nil
 }
