@@ -104,3 +104,19 @@ func TestKafkaClusterTools(t *testing.T) {
 	}
 	adminTool(t, c, "cluster cluster-id", `Cluster ID: `+cluster.Cluster)
 }
+
+func TestKafkaConfigsListsUsersAndChangesTheLogLevel(t *testing.T) {
+	t.Parallel()
+	c := harness.Start(t, harness.Options{})
+	user := kadm.UpsertSCRAM{User: "ann", Mechanism: kadm.ScramSha256, Iterations: 4096, Password: "secret"}
+	if _, err := kadm.NewClient(c.Client()).AlterUserSCRAMs(t.Context(), nil, []kadm.UpsertSCRAM{user}); err != nil {
+		t.Fatal(err)
+	}
+	adminTool(t, c, "configs --describe --entity-type users", `'ann' are SCRAM-SHA-256=iterations=4096`)
+	adminTool(t, c, "configs --alter --entity-type broker-loggers --entity-name 1 --add-config root=DEBUG")
+	adminTool(t, c, "configs --describe --entity-type broker-loggers --entity-name 1", `root=DEBUG`)
+	c.CreateTopics(1, nil, "orders")
+	if c.Product == harness.Millrace {
+		c.Node(1).WaitOutput(`level=DEBUG msg="Created a topic"`)
+	}
+}

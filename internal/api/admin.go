@@ -26,6 +26,8 @@ type Admin struct {
 	Router     *peer.Router
 	Topics     *controller.TopicCreator
 	Logger     *slog.Logger
+	// SetLogLevel changes the level of all the node's loggers.
+	SetLogLevel func(slog.Level)
 
 	// lastRefusal keeps a client's retries from repeating a line of the log.
 	lastRefusal atomic.Pointer[string]
@@ -40,12 +42,13 @@ func (a *Admin) routes() []route {
 		handle(0, 1, a.listConfigResources),
 		handle(1, 3, a.describeACLs),
 		handle(0, 0, a.describeCredentials),
+		handle(0, 1, describeClientQuotas),
 
 		handle(2, 7, forwarded(a.Router, a.createTopics, refuseCreateTopics)),
 		handle(1, 6, forwarded(a.Router, a.deleteTopics, refuseDeleteTopics)),
 		handle(0, 3, forwarded(a.Router, a.createPartitions, refuseCreatePartitions)),
 		handle(0, 2, forwarded(a.Router, a.alterConfigs, refuseAlterConfigs)),
-		handle(0, 1, forwarded(a.Router, a.incrementalAlterConfigs, refuseIncrementalAlterConfigs)),
+		handle(0, 1, a.alterLoggersHere(forwarded(a.Router, a.incrementalAlterConfigs, refuseIncrementalAlterConfigs))),
 		handle(0, 2, forwarded(a.Router, a.electLeaders, refuseElectLeaders)),
 		handle(0, 1, forwarded(a.Router, a.alterReassignments, refuseAlterReassignments)),
 		handle(0, 0, forwarded(a.Router, a.listReassignments, refuseListReassignments)),

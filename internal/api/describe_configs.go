@@ -8,6 +8,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/cluster/controller"
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -64,7 +65,9 @@ func (a *Admin) settingsOf(c *Call, image *metadata.Image, r metadata.Resource) 
 		return slices.DeleteFunc(config.Describe(config.Broker, image.ClusterSettings(a.Static)),
 			func(e config.Entry) bool { return e.Source != config.ClusterDefault }), nil
 	case r.Type == metadata.BrokerResource && r.Name == strconv.Itoa(int(a.NodeID)):
-		return config.Describe(config.Broker, broker), nil
+		return config.Describe(config.Broker, controller.WithClusterDefaults(broker, image)), nil
+	case r.Type == kmsg.ConfigResourceTypeBrokerLogger:
+		return a.describeLogger(c, r.Name)
 	case r.Type == metadata.BrokerResource:
 		return nil, protocol.Errorf(kerr.InvalidRequest, "this is broker %d, not %.250q; ask each broker for its own settings", a.NodeID, r.Name)
 	default:

@@ -20,7 +20,7 @@ func (a *Admin) listConfigResources(c *Call, req *kmsg.ListConfigResourcesReques
 	}
 	kinds := slices.Compact(slices.Sorted(slices.Values(req.ResourceTypes)))
 	if len(kinds) == 0 {
-		kinds = []int8{int8(metadata.TopicResource), int8(metadata.BrokerResource), int8(metadata.GroupResource)}
+		kinds = []int8{int8(metadata.TopicResource), int8(metadata.BrokerResource), int8(kmsg.ConfigResourceTypeBrokerLogger), int8(metadata.GroupResource)}
 	}
 	image := a.Image()
 	resp := kmsg.NewPtrListConfigResourcesResponse()
@@ -33,7 +33,7 @@ func (a *Admin) listConfigResources(c *Call, req *kmsg.ListConfigResourcesReques
 			for t := range image.Topics() {
 				list(t.Name)
 			}
-		case metadata.BrokerResource:
+		case metadata.BrokerResource, kmsg.ConfigResourceTypeBrokerLogger:
 			for _, b := range listedBrokers(image, c.Listener, false) {
 				list(strconv.Itoa(int(b.NodeID)))
 			}
@@ -41,7 +41,7 @@ func (a *Admin) listConfigResources(c *Call, req *kmsg.ListConfigResourcesReques
 			for _, id := range image.ConfiguredGroups() {
 				list(id)
 			}
-		case kmsg.ConfigResourceTypeBrokerLogger, kmsg.ConfigResourceTypeClientMetrics:
+		case kmsg.ConfigResourceTypeClientMetrics:
 		default:
 			return &kmsg.ListConfigResourcesResponse{ErrorCode: kerr.UnsupportedVersion.Code}
 		}

@@ -40,6 +40,11 @@ func Alter(source Source, current map[string]string, changes []Change, below *Va
 		if c.Value == nil && c.Op != kmsg.IncrementalAlterConfigOpDelete {
 			return nil, protocol.Errorf(kerr.InvalidRequest, "%q has a null value; give one, or delete the setting", c.Name)
 		}
+		if scope == Broker && c.Op != kmsg.IncrementalAlterConfigOpDelete {
+			if err := checkEffect(source, c.Name); err != nil {
+				return nil, err
+			}
+		}
 		switch c.Op {
 		case kmsg.IncrementalAlterConfigOpSet:
 			next[c.Name] = *c.Value
@@ -59,6 +64,28 @@ func Alter(source Source, current map[string]string, changes []Change, below *Va
 	return next, Validate(source, next, below)
 }
 
+// checkEffect refuses a change to a broker that would change nothing. What an earlier
+// release stored may stay, or be deleted.
+func checkEffect(source Source, name string) error {
+	d := lookup(Broker, name)
+	switch {
+	case !alterable(d, name):
+		return nil // Validate says how to set it.
+	case d == nil:
+		if known, _ := inKafka(unprefixed(name)); !known {
+			return protocol.Errorf(kerr.InvalidConfig, "%.250q is not a broker setting%s", name, suggestion(Broker, name))
+		}
+		fallthrough
+	case d.inert && d != logDirsThrottle.def:
+		return protocol.Errorf(kerr.InvalidConfig, "%q is a Kafka setting that would have no effect on Millrace; leave it out", name)
+	case d.name != name:
+		return protocol.Errorf(kerr.InvalidConfig, "%.250q would have no effect on one listener; set %s for all", name, d.name)
+	case d.shared && source == BrokerOverride:
+		return protocol.Errorf(kerr.InvalidConfig, "%s cannot differ between brokers; set it as a default for all of them", name)
+	}
+	return nil
+}
+
 func editList(list, items string, add bool) string {
 	result := splitList(list)
 	for _, item := range splitList(items) {
@@ -72,7 +99,7 @@ func editList(list, items string, add bool) string {
 }
 
 // Validate checks the whole of a resource's overrides, and returns a coded error.
-// Like Kafka, it lets a broker keep names that it does not know; log their Notices.
+// It lets a broker keep names that it does not know; log their Notices.
 func Validate(source Source, set map[string]string, below *Values) error {
 	if len(set) > maxOverrides {
 		return protocol.Errorf(kerr.InvalidConfig, "%d settings on one resource pass the limit of %d; delete some", len(set), maxOverrides)
@@ -85,9 +112,6 @@ func Validate(source Source, set map[string]string, below *Values) error {
 		}
 		if source != Static && !alterable(d, name) {
 			return protocol.Errorf(kerr.InvalidRequest, "%q cannot be altered while the broker runs; set it in the settings file and restart", name)
-		}
-		if source == BrokerOverride && name == MinInsyncReplicas.Name() {
-			return protocol.Errorf(kerr.InvalidConfig, "%s cannot differ between brokers; set it for the cluster or for a topic", name)
 		}
 		if err := checkValue(d, name, set[name]); err != nil {
 			return protocol.Errorf(kerr.InvalidConfig, "%w", err)

@@ -71,7 +71,11 @@ func TestAlter(t *testing.T) {
 		{GroupOverride, set("streams.num.standby.replicas", "2"), map[string]string{"streams.num.standby.replicas": "2"}, nil},
 		{GroupOverride, set("streams.num.standby.replicas", "3"), nil, kerr.InvalidConfig},
 		{GroupOverride, set("streams.session.timeout.ms", "10000"), nil, kerr.InvalidConfig},
-		{BrokerOverride, set("num.io.threads", "9"), map[string]string{"num.io.threads": "9"}, nil},
+		{BrokerOverride, set("num.io.threads", "9"), nil, kerr.InvalidConfig},
+		{ClusterDefault, set("no.such", "9"), nil, kerr.InvalidConfig},
+		{ClusterDefault, set("listener.name.a.log.retention.ms", "9"), nil, kerr.InvalidConfig},
+		{BrokerOverride, set("max.acls", "9"), nil, kerr.InvalidConfig},
+		{BrokerOverride, set("unclean.leader.election.enable", "true"), nil, kerr.InvalidConfig},
 		{BrokerOverride, set("node.id", "2"), nil, kerr.InvalidRequest},
 		{BrokerOverride, set("min.insync.replicas", "2"), nil, kerr.InvalidConfig},
 	} {
@@ -82,8 +86,17 @@ func TestAlter(t *testing.T) {
 	}
 }
 
+func TestWhatAnEarlierReleaseStoredInVainBlocksNoChange(t *testing.T) {
+	stored := map[string]string{"num.io.threads": "9", "max.acls": "9"}
+	got, err := Alter(BrokerOverride, stored, []Change{{"log.retention.ms", kmsg.IncrementalAlterConfigOpSet, new("1")}, {Name: "max.acls", Op: kmsg.IncrementalAlterConfigOpDelete}}, nil)
+	if want := map[string]string{"num.io.threads": "9", "log.retention.ms": "1"}; err != nil || !cmp.Equal(got, want) {
+		t.Errorf("%v, %v", got, err)
+	}
+}
+
 func TestDescribeShowsSourcesAndHidesSecrets(t *testing.T) {
-	v := (*Values)(nil).With(Static, map[string]string{"log.retention.hours": "1", "ssl.key.password": "secret", "my.token": "secret"})
+	v := (*Values)(nil).With(Static, map[string]string{"log.retention.hours": "1", "ssl.key.password": "secret", "num.io.threads": "9"})
+	v = v.With(ClusterDefault, map[string]string{"my.token": "secret"})
 	find := func(entries []Entry, name string) *Entry {
 		if i := slices.IndexFunc(entries, func(e Entry) bool { return e.Name == name }); i >= 0 {
 			return &entries[i]
@@ -98,6 +111,9 @@ func TestDescribeShowsSourcesAndHidesSecrets(t *testing.T) {
 		if e := find(Describe(Broker, v), name); e.Value != nil || !e.IsSensitive || e.ConfigSynonyms[0].Value != nil {
 			t.Errorf("%s shows as %+v", name, e)
 		}
+	}
+	if e := find(Describe(Broker, v), "num.io.threads"); e != nil {
+		t.Errorf("a setting that is not in force shows as %+v", e)
 	}
 	const lag = "streams.acceptable.recovery.lag"
 	if find(Describe(Group, v), lag) != nil || find(Describe(Group, v.With(GroupOverride, map[string]string{lag: "1"})), lag) == nil {

@@ -12,7 +12,7 @@ var (
 	DeleteTopicEnable = broker("delete.topic.enable", boolean(), "true",
 		"Whether topics can be deleted.")
 	MaxPartitions = broker("max.partitions", integer(1), "1000000",
-		"The most partitions in all topics together.", dynamic)
+		"The most partitions in all topics together.", dynamic, shared)
 	MaxDescribedPartitions = broker("max.request.partition.size.limit", integer(1), "2000",
 		"The most partitions on one page of DescribeTopicPartitions.")
 	AutoLeaderRebalance = broker("auto.leader.rebalance.enable", boolean(), "true",
@@ -38,6 +38,6 @@ var (
 
 // The limits on what else the controller stores.
 var (
-	MaxACLs        = broker("max.acls", integer(0), "100000", "The most ACLs in the cluster.", dynamic)
-	MaxCredentials = broker("max.scram.credentials", integer(0), "100000", "The most SCRAM credentials in the cluster.", dynamic)
+	MaxACLs        = broker("max.acls", integer(0), "100000", "The most ACLs in the cluster.", dynamic, shared)
+	MaxCredentials = broker("max.scram.credentials", integer(0), "100000", "The most SCRAM credentials in the cluster.", dynamic, shared)
 )

@@ -38,7 +38,7 @@ var (
 		"Bytes a second fetched while catching up on `follower.replication.throttled.replicas`.", dynamic)
 
 	// kafka-reassign-partitions sets and clears this one; a node has one directory.
-	_ = broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0), unlimited, "", dynamic, inert)
+	logDirsThrottle = broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0), unlimited, "", dynamic, inert)
 )
 
 // The settings of the work done on logs in the background.

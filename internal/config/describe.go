@@ -16,7 +16,12 @@ func Describe(scope Scope, v *Values) []Entry {
 	names := slices.Collect(maps.Keys(table[scope]))
 	for layer := v; layer != nil; layer = layer.below {
 		if scopeOf(layer.source) == scope {
-			names = slices.AppendSeq(names, maps.Keys(layer.set))
+			for name := range layer.set {
+				// What the file has in vain is not in force. A stored one is shown, so that it can be deleted.
+				if d := lookup(scope, name); layer.source != Static || d != nil && isPerListener(d.name) {
+					names = append(names, name)
+				}
+			}
 		}
 	}
 	slices.Sort(names)
@@ -48,7 +53,7 @@ func describe(scope Scope, name string, v *Values) (Entry, bool) {
 	text, source := v.resolve(&d)
 	e := kmsg.NewDescribeConfigsResponseResourceConfig()
 	e.Name, e.Value, e.Source, e.ConfigType = name, shown(text), source, d.kind
-	e.ReadOnly, e.IsDefault, e.IsSensitive = !d.dynamic, source == Default, secret
+	e.ReadOnly, e.IsDefault, e.IsSensitive = !d.dynamic || scope == Broker && checkEffect(ClusterDefault, name) != nil, source == Default, secret
 	if d.doc != "" {
 		e.Documentation = &d.doc
 	}

@@ -20,8 +20,8 @@ var (
 		"Standby copies of each stateful task.")
 	StreamsInitialRebalanceDelay = group("streams.initial.rebalance.delay.ms", millis(integer(0)), "3000",
 		"The wait before a first assignment. Unless set, only processes known to hold state are waited for.")
-	StreamsAssignmentInterval = group("streams.assignment.interval.ms", millis(integer(0)), "1000",
-		"The least time between assignments. Unless set, there is none.")
+	StreamsAssignmentInterval = group("streams.assignment.interval.ms", millis(integer(0)), "0",
+		"The least time between assignments.")
 	StreamsRackAwareTags = group("streams.rack.aware.assignment.tags", listOf(), "",
 		"The client tags over whose values standbys are spread.")
 	StreamsTaskOffsetInterval = group("streams.task.offset.interval.ms", millis(integer(1)), "60000",

@@ -43,6 +43,7 @@ type definition struct {
 	// setting, the strongest first.
 	parents []parent
 	dynamic bool // May be altered while the broker runs.
+	shared  bool // Read by the controller, or needed alike on all brokers.
 	hidden  bool // Left out of DescribeConfigs until set.
 	inert   bool // Stored and read back, but without effect.
 }
@@ -96,6 +97,7 @@ type format[T any] struct {
 type option func(*definition)
 
 func dynamic(d *definition) { d.dynamic = true }
+func shared(d *definition)  { d.shared = true }
 func hidden(d *definition)  { d.hidden = true }
 func inert(d *definition)   { d.inert = true }
 

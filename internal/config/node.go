@@ -97,6 +97,7 @@ func NewNode(settings map[string]string) (*Node, error) {
 			return nil, err
 		}
 	}
+	n.Values = v.WithDefault(nodeID.Name(), strconv.Itoa(int(n.ID)))
 	return n, nil
 }
 

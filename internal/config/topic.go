@@ -61,7 +61,7 @@ var (
 	MinCleanableDirtyRatio = topic("min.cleanable.dirty.ratio", double(0, 1), "0.5",
 		"The uncompacted share of a log at which compaction starts.", from("log.cleaner.min.cleanable.ratio"))
 	MinInsyncReplicas = topic("min.insync.replicas", integer(1), "1",
-		"The fewest in-sync replicas that can commit a write. Unless set, it is 2 for a topic of three replicas or more.", from("min.insync.replicas"))
+		"The fewest in-sync replicas that can commit a write. Unless set, it is 2 for a topic of three replicas or more.", shared, from("min.insync.replicas"))
 	RetentionBytes = topic("retention.bytes", long(math.MinInt64), "-1",
 		"The size above which a partition's oldest segments are deleted; -1 for no limit.", from("log.retention.bytes"))
 	RetentionMs = topic("retention.ms", long(-1), "604800000",
@@ -75,7 +75,7 @@ var (
 		"The span of timestamps after which a new segment starts.",
 		fromUnit("log.roll.ms", 1, null), fromUnit("log.roll.hours", hour, "168"))
 	UncleanLeaderElection = topic("unclean.leader.election.enable", boolean(), "false",
-		"Whether a replica that may lack committed records can become leader.", from("unclean.leader.election.enable"))
+		"Whether a replica that may lack committed records can become leader.", shared, from("unclean.leader.election.enable"))
 	LeaderThrottledReplicas = topic("leader.replication.throttled.replicas", replicaList(), "",
 		"The `partition:broker` pairs, or `*`, whose catch-up is throttled at the leader.")
 	FollowerThrottledReplicas = topic("follower.replication.throttled.replicas", replicaList(), "",

@@ -33,7 +33,7 @@ func (n *Node) startAdmin() error {
 	})
 	n.admin.topics = controller.NewTopicCreator(n.control.peers, q.Image)
 	n.api.Add(&api.Admin{
-		NodeID: n.cfg.ID, Static: n.cfg.Values, Image: q.Image, Logger: n.log, ClusterID: n.clusterName,
+		NodeID: n.cfg.ID, Static: n.cfg.Values, Image: q.Image, Logger: n.log, ClusterID: n.clusterName, SetLogLevel: n.level.set,
 		Controller: c, Router: n.control.peers, Topics: n.admin.topics,
 	})
 	return nil

@@ -38,6 +38,7 @@ type Node struct {
 	fs      vfs.FS
 	network transport.Network
 	log     *slog.Logger
+	level   logLevel
 	reads   metadata.Version
 	dir     *dataDir
 	api     *api.Server
@@ -77,6 +78,7 @@ func Start(ctx context.Context, o Options) (*Node, error) {
 	if n.log == nil {
 		n.log = slog.New(slog.DiscardHandler)
 	}
+	n.log = slog.New(levelled{n.log.Handler(), &n.level})
 	for _, notice := range cfg.Notices {
 		n.log.Info(notice)
 	}

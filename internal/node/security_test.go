@@ -103,7 +103,7 @@ var guards = map[kmsg.Key]guard{
 
 	kmsg.Metadata: refuses, kmsg.DescribeTopicPartitions: refuses, kmsg.CreateTopics: refuses, kmsg.DeleteTopics: refuses,
 	kmsg.CreatePartitions: refuses, kmsg.DescribeConfigs: refuses, kmsg.AlterConfigs: refuses,
-	kmsg.IncrementalAlterConfigs: refuses, kmsg.ListConfigResources: refuses,
+	kmsg.IncrementalAlterConfigs: refuses, kmsg.ListConfigResources: refuses, kmsg.DescribeClientQuotas: refuses,
 
 	kmsg.FindCoordinator: refuses, kmsg.OffsetCommit: refuses, kmsg.OffsetFetch: refuses, kmsg.OffsetDelete: refuses,
 	kmsg.JoinGroup: refuses, kmsg.SyncGroup: refuses, kmsg.Heartbeat: refuses, kmsg.LeaveGroup: refuses,

@@ -1,11 +1,14 @@
 package node_test
 
 import (
+	"errors"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -66,7 +69,7 @@ func (r settingsRig) set(kind kmsg.ConfigResourceType, resource, name, value str
 
 func (r settingsRig) describe(kind kmsg.ConfigResourceType, resource string, names ...string) []kmsg.DescribeConfigsResponseResourceConfig {
 	return nodetest.Do[*kmsg.DescribeConfigsResponse](r.Dial(1), &kmsg.DescribeConfigsRequest{
-		Version: 4, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kind, ResourceName: resource, ConfigNames: names}},
+		Version: 4, IncludeDocumentation: true, Resources: []kmsg.DescribeConfigsRequestResource{{ResourceType: kind, ResourceName: resource, ConfigNames: names}},
 	}).Resources[0].Configs
 }
 
@@ -148,5 +151,98 @@ func TestAClusterKeepsItsMinISRAndItsIDThroughAnUpgrade(t *testing.T) {
 		r.expectMinISR("chosen", "2", kmsg.ConfigSourceDynamicTopicConfig)
 		r.set(metadata.BrokerResource, "", minISR, "")
 		r.expectMinISR("old", "2", kmsg.ConfigSourceDefaultConfig)
+	})
+}
+
+// another returns a valid value that differs from a setting's, or "" if it has none.
+func another(e kmsg.DescribeConfigsResponseResourceConfig) string {
+	chosen := map[string]string{
+		"cleanup.policy": "compact", "compression.type": "gzip", "message.timestamp.type": "LogAppendTime", "throttled.replicas": "*",
+		"gzip.level": "5", "assignor.name": "sticky", "assignment.tags": "zone", "remote.storage.enable": "",
+		"heartbeat.interval.ms": "6000", "task.offset.interval.ms": "20000", "segment.bytes": "2000000",
+	}
+	for suffix, value := range chosen {
+		if strings.HasSuffix(e.Name, suffix) {
+			return value
+		}
+	}
+	if e.Value == nil {
+		return "7000"
+	}
+	switch n, err := strconv.ParseInt(*e.Value, 10, 64); {
+	case e.ConfigType == kmsg.ConfigTypeBoolean:
+		return strconv.FormatBool(*e.Value != "true")
+	case err != nil:
+		return "0.25"
+	case n > 1<<30:
+		return strconv.FormatInt(n-1, 10)
+	default:
+		return strconv.FormatInt(max(n, 0)+1, 10)
+	}
+}
+
+func TestEverySettingIsEitherRefusedOrInForceOnceAltered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := settingsRig{nodetest.Start(t, 1), t}
+		r.create("t", 1)
+		values := func(kind kmsg.ConfigResourceType, resource string) map[string]*string {
+			all := map[string]*string{}
+			for _, e := range r.describe(kind, resource) {
+				all[e.Name] = e.Value
+			}
+			return all
+		}
+		untouched := values(metadata.TopicResource, "t")
+		for _, place := range []struct {
+			kind             kmsg.ConfigResourceType
+			altered, visible string
+		}{{metadata.TopicResource, "t", "t"}, {metadata.GroupResource, "g", "g"}, {metadata.BrokerResource, "", "1"}, {metadata.BrokerResource, "1", "1"}} {
+			for _, e := range r.describe(place.kind, place.visible) {
+				value, doc := another(e), ""
+				if e.Documentation != nil {
+					doc = *e.Documentation
+				}
+				if value == "" {
+					continue
+				}
+				if err := r.alter(place.kind, place.altered, e.Name, value); err != nil {
+					if !e.ReadOnly && place.altered != "1" {
+						t.Errorf("%s is not read-only, yet %s is refused: %v", e.Name, value, err)
+					}
+					continue
+				}
+				if got := values(place.kind, place.visible)[e.Name]; e.ReadOnly || got == nil || *got != value {
+					t.Errorf("%s=%s was accepted, and is not shown", e.Name, value)
+				}
+				if strings.HasPrefix(doc, "The default for the topic") && cmp.Equal(values(metadata.TopicResource, "t"), untouched) {
+					t.Errorf("%s=%s did not reach an existing topic", e.Name, value)
+				}
+				r.set(place.kind, place.altered, e.Name, "")
+			}
+		}
+	})
+}
+
+func TestDefaultsThatFollowTheClusterAreShownAsTheyAre(t *testing.T) {
+	for nodes, want := range map[int][]string{1: {"1", "1", "1", "1", "1"}, 3: {"3", "2", "3", "2", "3"}} {
+		synctest.Test(t, func(t *testing.T) {
+			r := settingsRig{nodetest.Start(t, nodes), t}
+			time.Sleep(time.Second)
+			for i, e := range r.describe(metadata.BrokerResource, "1", "default.replication.factor", minISR,
+				"offsets.topic.replication.factor", "transaction.state.log.min.isr", "transaction.state.log.replication.factor") {
+				if *e.Value != want[i] {
+					t.Errorf("on %d nodes %s shows as %s", nodes, e.Name, *e.Value)
+				}
+			}
+		})
+	}
+}
+
+func TestOnlyTheClustersAdministratorChangesTheLogLevel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := settingsRig{nodetest.Start(t, 1, withACLs), t}
+		if err := r.alter(kmsg.ConfigResourceTypeBrokerLogger, "1", "root", "FATAL"); !errors.Is(err, kerr.ClusterAuthorizationFailed) {
+			t.Error(err)
+		}
 	})
 }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"log/slog"
+	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -45,6 +46,24 @@ func (m *machine) defaultsFor(topic string) topicDefaults {
 		d.factor = int(config.DefaultReplicationFactor.Get(m.static))
 	}
 	return d
+}
+
+// WithClusterDefaults returns a broker's settings with the defaults that follow the
+// size of the cluster.
+func WithClusterDefaults(v *config.Values, image *metadata.Image) *config.Values {
+	factor := min(image.BrokerCount(), fullReplication)
+	for _, name := range [...]string{
+		config.DefaultReplicationFactor.Name(), config.OffsetsTopicReplicationFactor.Name(), config.TransactionTopicReplicationFactor.Name(),
+	} {
+		v = v.WithDefault(name, strconv.Itoa(factor))
+	}
+	usual := defaultMinISR(int(config.DefaultReplicationFactor.Get(v)))
+	ofTransactions := defaultMinISR(int(config.TransactionTopicReplicationFactor.Get(v)))
+	if config.MinInsyncReplicas.IsSet(v) {
+		ofTransactions = config.MinInsyncReplicas.Get(v)
+	}
+	return v.WithDefault(config.MinInsyncReplicas.Name(), strconv.Itoa(int(usual))).
+		WithDefault(config.TransactionTopicMinISR.Name(), strconv.Itoa(int(ofTransactions)))
 }
 
 func (m *machine) createTopics(topics []kmsg.CreateTopicsRequestTopic, validateOnly bool) ([]Created, error) {
