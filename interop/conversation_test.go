@@ -184,9 +184,8 @@ func converseSourceGrowth(c *conversation) {
 	if _, err := c.admin.UpdatePartitions(c.t.Context(), 2, c.expand("@in")); err != nil {
 		c.t.Fatal(err)
 	}
-	const departure = "internal topics follow a source that grows"
-	c.soon(a.running, c.pick(departure, "ok, status 2, running 0", "ok, running 3"))
-	c.same(c.topics("@"), c.pick(departure, "@c/1 @d/1 @in/2 @r/1", "@c/2 @d/1 @in/2 @r/1"))
+	c.soon(a.running, "ok, status 2, running 0")
+	c.same(c.topics("@"), "@c/1 @d/1 @in/2 @r/1")
 }
 
 func converseHandOver(c *conversation) {

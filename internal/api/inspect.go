@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/streams/description"
 	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -46,22 +47,29 @@ func (a *Inspect) application(c *Call, req *inspect.Request) (*inspect.Applicati
 	if req.Subject == inspect.OfHistory {
 		app.Descriptions, _ = service.Descriptions().History(ctx, req.Group)
 	}
-	// The current topology has been checked, but others may name more topics.
-	if slices.ContainsFunc(pastTopics(app), func(topic string) bool { return !c.Allowed(auth.Describe, auth.Topic(topic)) }) {
-		app.Descriptions, app.Versions, app.Refusal, app.LeftBehind, app.Rebalances = nil, nil, nil, nil, nil
-		app.Problems = slices.DeleteFunc(app.Problems, func(p overview.Problem) bool {
-			return slices.ContainsFunc(p.Topics, func(topic string) bool { return !c.Allowed(auth.Describe, auth.Topic(topic)) })
-		})
-	}
+	withhold(app, group.Topics, hiddenFrom(c))
 	return app, nil
 }
 
-func pastTopics(app *inspect.Application) []string {
-	topics := slices.Clone(app.LeftBehind)
-	for _, version := range app.Versions {
-		for _, sub := range version.Subtopologies {
-			topics = append(topics, slices.Concat(sub.Sources, sub.RepartitionSources, sub.RepartitionSinks, sub.Changelogs)...)
-		}
+func hiddenFrom(c *Call) func(topic string) bool {
+	return func(topic string) bool { return !c.Allowed(auth.Describe, auth.Topic(topic)) }
+}
+
+// withhold takes out what would name a hidden topic. The current topology has been
+// checked, but other versions and processor graphs name more.
+func withhold(app *inspect.Application, topics []string, hidden func(string) bool) {
+	if app.Refusal != nil && slices.ContainsFunc(app.Refusal.Topics, hidden) {
+		refusal := *app.Refusal
+		refusal.Message, app.Refusal = "the reason names topics that you may not describe", &refusal
 	}
-	return topics
+	if slices.ContainsFunc(topics, hidden) {
+		app.Descriptions, app.Versions, app.LeftBehind, app.Rebalances = nil, nil, nil, nil
+		app.Problems = slices.DeleteFunc(app.Problems, func(p overview.Problem) bool {
+			return p.Kind == overview.InvalidTopology || slices.ContainsFunc(p.Topics, hidden)
+		})
+	}
+	app.Description = description.Redact(app.Description, hidden)
+	for i, version := range app.Descriptions {
+		app.Descriptions[i].Description = description.Redact(version.Description, hidden)
+	}
 }

@@ -40,7 +40,7 @@ func (a *Streams) addDescription(c *Call, id string, d *kmsg.StreamsGroupDescrib
 	case found == nil:
 		d.TopologyDescriptionStatus = notStored
 	default:
-		wire := kmsg.StreamsGroupDescribeResponseGroupTopologyDescription(description.ToWire(found))
+		wire := kmsg.StreamsGroupDescribeResponseGroupTopologyDescription(description.ToWire(description.Redact(found, hiddenFrom(c))))
 		d.TopologyDescription, d.TopologyDescriptionStatus = &wire, available
 	}
 }
@@ -57,7 +57,7 @@ func (a *Streams) describe(c *Call, id string) (d kmsg.StreamsGroupDescribeRespo
 		for _, info := range slices.Concat(sub.RepartitionSourceTopics, sub.StateChangelogTopics) {
 			topics = append(topics, info.Topic)
 		}
-		if slices.ContainsFunc(topics, func(topic string) bool { return !c.Allowed(auth.Describe, auth.Topic(topic)) }) {
+		if slices.ContainsFunc(topics, hiddenFrom(c)) {
 			// Naming the topic would give away what the ACL hides.
 			return d, protocol.Errorf(kerr.TopicAuthorizationFailed,
 				"%q lacks DESCRIBE on a topic of the group's topology; add an ACL that allows it", c.Principal)

@@ -15,6 +15,7 @@ import (
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/node/nodetest"
 	"github.com/millrace-io/millrace/internal/streams/topology/topologytest"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // withheldRights allows all but those that it lists, as in "READ app;CREATE c;".
@@ -38,15 +39,17 @@ func TestStreamsRequestsAreAuthorized(t *testing.T) {
 		synctest.Wait()
 		cluster.Node(1).API().SetAuthorizer(rights)
 
-		join := func() string {
+		joinAs := func(member, topology string) string {
 			time.Sleep(time.Second) // For the creation that the last one started.
 			none := []kmsg.TaskIDs{}
 			resp := nodetest.Do[*kmsg.StreamsGroupHeartbeatResponse](conn, &kmsg.StreamsGroupHeartbeatRequest{
-				Group: "app", MemberID: "a", RebalanceTimeoutMillis: 1000, ActiveTasks: none, StandbyTasks: none, WarmupTasks: none,
-				Topology: topologytest.Parse("0: source=in changelog=c"),
+				Group: "app", MemberID: member, RebalanceTimeoutMillis: 1000, ActiveTasks: none, StandbyTasks: none, WarmupTasks: none,
+				Topology: topologytest.Parse(topology),
 			})
-			return fmt.Sprint(kerr.ErrorForCode(resp.ErrorCode), resp.Status, len(resp.ActiveTasks), " active")
+			return fmt.Sprint(kerr.ErrorForCode(resp.ErrorCode), protocol.FromWire(resp.ErrorCode, resp.ErrorMessage), resp.Status, len(resp.ActiveTasks), " active")
 		}
+		join := func() string { return joinAs("a", "0: source=in changelog=c") }
+		joinWithoutTheStore := func() string { return joinAs("b", "0: source=in") }
 		describe := func() string {
 			group := nodetest.Do[*kmsg.StreamsGroupDescribeResponse](conn, &kmsg.StreamsGroupDescribeRequest{Groups: []string{"app"}}).Groups[0]
 			return fmt.Sprint(kerr.ErrorForCode(group.ErrorCode), " ", len(group.Members), " members")
@@ -66,6 +69,8 @@ func TestStreamsRequestsAreAuthorized(t *testing.T) {
 			{"DESCRIBE app;", describe, "GROUP_AUTHORIZATION_FAILED"},
 			{"DESCRIBE c;", describe, "TOPIC_AUTHORIZATION_FAILED"},
 			{"READ app;", describe, "1 members"},
+			{"", joinWithoutTheStore, `changelog "c" is dropped`},
+			{"DESCRIBE c;", joinWithoutTheStore, "instances have. The details name topics on which"},
 		} {
 			rights.Store(&step.withheld)
 			if got := step.ask(); !strings.Contains(got, step.want) {

@@ -53,7 +53,7 @@ also has the partition, offset, timestamp and headers.`,
 
 // span returns where to start in each partition, and where each ends now. With
 // --until-end it leaves out those that have nothing to read.
-func (c *consumeFlags) span(s *session, topic string) (starts map[int32]kgo.Offset, ends map[int32]int64, err error) {
+func (c *consumeFlags) span(s *session, topic string) (starts, ends map[int32]int64, err error) {
 	partitions, err := s.partitions(topic, c.partition)
 	if err != nil {
 		return nil, nil, err
@@ -63,7 +63,7 @@ func (c *consumeFlags) span(s *session, topic string) (starts map[int32]kgo.Offs
 		// Where this fails, the end is the high watermark, which is never before it.
 		stable, _ = s.admin.ListCommittedOffsets(s.ctx, topic)
 	}
-	starts, ends = map[int32]kgo.Offset{}, map[int32]int64{}
+	starts, ends = map[int32]int64{}, map[int32]int64{}
 	for _, p := range partitions {
 		partition, first, end := p.Partition, p.Start, p.End
 		if listed, found := stable.Lookup(topic, partition); found && listed.Err == nil {
@@ -81,16 +81,24 @@ func (c *consumeFlags) span(s *session, topic string) (starts map[int32]kgo.Offs
 			start = first
 		}
 		if start < end || !c.untilEnd {
-			starts[partition], ends[partition] = kgo.NewOffset().At(start), end
+			starts[partition], ends[partition] = start, end
 		}
 	}
 	return starts, ends, nil
 }
 
+// quietPoll is how long --until-end waits for a record before it asks whether any
+// is left.
+const quietPoll = 200 * time.Millisecond
+
 func (c *consumeFlags) consume(s *session, topic string) error {
-	starts, ends, err := c.span(s, topic)
-	if err != nil || len(starts) == 0 {
+	positions, ends, err := c.span(s, topic)
+	if err != nil || len(positions) == 0 {
 		return err
+	}
+	starts := map[int32]kgo.Offset{}
+	for partition, start := range positions {
+		starts[partition] = kgo.NewOffset().At(start)
 	}
 	// A transaction's marker may be all that lies before the end.
 	options := append(slices.Clone(s.options), kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}), kgo.KeepControlRecords())
@@ -102,23 +110,16 @@ func (c *consumeFlags) consume(s *session, topic string) error {
 		return err
 	}
 	defer consumer.Close()
-	for printed := uint(0); len(ends) > 0; {
-		polling, cancel := context.WithTimeout(s.cmd.Context(), s.timeout)
-		fetches := consumer.PollFetches(polling)
-		cancel()
-		switch err := fetches.Err(); {
-		case s.cmd.Context().Err() != nil:
+	for printed := uint(0); len(positions) > 0; {
+		fetches, err := c.poll(s, consumer, topic, positions)
+		if s.cmd.Context().Err() != nil {
 			return nil
-		case errors.Is(err, context.DeadlineExceeded) && !c.untilEnd:
-		case err != nil:
-			return fmt.Errorf("reading partitions %s of %q: %w", idList(slices.Sorted(maps.Keys(ends))), topic, err)
+		} else if err != nil {
+			return fmt.Errorf("reading partitions %s of %q: %w", idList(slices.Sorted(maps.Keys(positions))), topic, err)
 		}
 		for record := range fetches.RecordsAll() {
-			end := ends[record.Partition]
-			if c.untilEnd && record.Offset+1 >= end {
-				delete(ends, record.Partition)
-			}
-			if record.Attrs.IsControl() || c.untilEnd && record.Offset >= end {
+			positions[record.Partition] = record.Offset + 1
+			if record.Attrs.IsControl() || c.untilEnd && record.Offset >= ends[record.Partition] {
 				continue
 			}
 			if err := c.print(s.printer, record); err != nil {
@@ -128,11 +129,40 @@ func (c *consumeFlags) consume(s *session, topic string) error {
 				return nil
 			}
 		}
+		for partition, position := range positions {
+			if c.untilEnd && position >= ends[partition] {
+				delete(positions, partition)
+				consumer.PauseFetchPartitions(map[string][]int32{topic: {partition}})
+			}
+		}
 		if err := s.flush(); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// poll waits for records. With --until-end it also returns once it has moved a
+// position past records that the consumer passes over without a word.
+func (c *consumeFlags) poll(s *session, consumer *kgo.Client, topic string, positions map[int32]int64) (kgo.Fetches, error) {
+	if !c.untilEnd {
+		fetches := consumer.PollFetches(s.cmd.Context())
+		return fetches, fetches.Err()
+	}
+	ctx, cancel := context.WithTimeout(s.cmd.Context(), s.timeout)
+	defer cancel()
+	for before := maps.Clone(positions); maps.Equal(before, positions); {
+		polling, cancel := context.WithTimeout(ctx, quietPoll)
+		fetches := consumer.PollFetches(polling)
+		cancel()
+		if err := fetches.Err(); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return fetches, err
+		}
+		if err := s.inspector.SkipUnseen(ctx, topic, positions, !c.uncommitted); err != nil {
+			return nil, err
+		}
+	}
+	return nil, nil
 }
 
 func (c *consumeFlags) print(p printer, record *kgo.Record) error {

@@ -133,3 +133,22 @@ func TestGroupsShowTheirLag(t *testing.T) {
 		t.Errorf("the group is %+v", g)
 	}
 }
+
+// The end is where another transaction is open, so not even a marker comes before it.
+func TestConsumeEndsAfterAbortedRecordsWhoseMarkerIsPastTheEnd(t *testing.T) {
+	term := withBroker(t)
+	term.shows("topic create t")
+	term.pipe("kept\n", "topic produce t")
+	var producers []*kgo.Client
+	for _, id := range []string{"aborted", "open"} {
+		producer := term.client(kgo.TransactionalID(id), kgo.DefaultProduceTopic("t"))
+		check(t, producer.BeginTransaction())
+		check(t, producer.ProduceSync(t.Context(), kgo.StringRecord(id)).FirstErr())
+		producers = append(producers, producer)
+	}
+	check(t, producers[0].EndTransaction(t.Context(), kgo.TryAbort))
+	eventually(t, "the marker is written", func() bool { return decode[inspect.Topic](term, "topic describe t").End == 4 })
+	if got := term.shows("topic consume t --until-end --timeout 10s"); got != "kept\n" {
+		t.Errorf("it printed %q", got)
+	}
+}

@@ -14,18 +14,18 @@ func group[T any](name string, f format[T], fallback, doc string, options ...opt
 var (
 	StreamsSessionTimeout = group("streams.session.timeout.ms", millis(integer(1)), "45000",
 		"How long a silent member stays in its group.")
-	StreamsHeartbeatInterval = group("streams.heartbeat.interval.ms", millis(integer(1)), "5000",
-		"The pace of heartbeats. Unless set, it is 500 ms up to 50 members and 1 s beyond.")
+	StreamsHeartbeatInterval = group("streams.heartbeat.interval.ms", millis(integer(1)), "500",
+		"The pace of heartbeats, and so of each step of a rebalance.")
 	StreamsStandbyReplicas = group("streams.num.standby.replicas", integer(0), "0",
 		"Standby copies of each stateful task.")
 	StreamsInitialRebalanceDelay = group("streams.initial.rebalance.delay.ms", millis(integer(0)), "3000",
-		"The wait before a first assignment. Unless set, only processes known to hold state are waited for.")
+		"The longest wait before a first assignment. Unless set, it ends once the processes known to hold state are back.")
 	StreamsAssignmentInterval = group("streams.assignment.interval.ms", millis(integer(0)), "0",
 		"The least time between assignments.")
 	StreamsRackAwareTags = group("streams.rack.aware.assignment.tags", listOf(), "",
 		"The client tags over whose values standbys are spread.")
-	StreamsTaskOffsetInterval = group("streams.task.offset.interval.ms", millis(integer(1)), "60000",
-		"How often members report task offsets. Unless set, it is 1 s during a move and otherwise 5 s.", hidden)
+	StreamsTaskOffsetInterval = group("streams.task.offset.interval.ms", millis(integer(1)), "5000",
+		"How often members report task offsets. Unless set, it is 1 s during a move.", hidden)
 	StreamsWarmupReplicas = group("streams.num.warmup.replicas", integer(0), "2",
 		"How many tasks warm up at once; 0 moves tasks without warming them.", hidden)
 	StreamsAcceptableRecoveryLag = group("streams.acceptable.recovery.lag", long(0), "10000",
@@ -35,10 +35,10 @@ var (
 
 	ConsumerSessionTimeout = group("consumer.session.timeout.ms", millis(integer(1)), "45000",
 		"How long a silent member stays in its group.")
-	ConsumerHeartbeatInterval = group("consumer.heartbeat.interval.ms", millis(integer(1)), "5000",
-		"The pace of heartbeats. Unless set, it is 500 ms up to 50 members and 1 s beyond.")
-	ConsumerAssignmentInterval = group("consumer.assignment.interval.ms", millis(integer(0)), "1000",
-		"The least time between assignments. Unless set, there is none.")
+	ConsumerHeartbeatInterval = group("consumer.heartbeat.interval.ms", millis(integer(1)), "500",
+		"The pace of heartbeats, and so of each step of a rebalance.")
+	ConsumerAssignmentInterval = group("consumer.assignment.interval.ms", millis(integer(0)), "0",
+		"The least time between assignments.")
 
 	_ = group("streams.assignor.offload.enable", boolean(), "true", "", hidden, inert)
 	_ = group("consumer.assignor.offload.enable", boolean(), "true", "", hidden, inert)
@@ -76,13 +76,13 @@ func limited[N int32 | time.Duration](key Key[N], f format[N], lowName, low, hig
 
 var groupLimits = []limit{
 	limited(StreamsSessionTimeout, millis(integer(1)), "group.streams.min.session.timeout.ms", "45000", "group.streams.max.session.timeout.ms", "60000"),
-	limited(StreamsHeartbeatInterval, millis(integer(1)), "group.streams.min.heartbeat.interval.ms", "5000", "group.streams.max.heartbeat.interval.ms", "15000"),
+	limited(StreamsHeartbeatInterval, millis(integer(1)), "group.streams.min.heartbeat.interval.ms", "500", "group.streams.max.heartbeat.interval.ms", "15000"),
 	limited(StreamsAssignmentInterval, millis(integer(0)), "group.streams.min.assignment.interval.ms", "0", "group.streams.max.assignment.interval.ms", "15000"),
-	limited(StreamsTaskOffsetInterval, millis(integer(1)), "group.streams.min.task.offset.interval.ms", "15000", "", ""),
+	limited(StreamsTaskOffsetInterval, millis(integer(1)), "group.streams.min.task.offset.interval.ms", "1000", "", ""),
 	limited(StreamsStandbyReplicas, integer(0), "", "", "group.streams.max.standby.replicas", "2"),
 	limited(StreamsWarmupReplicas, integer(0), "", "", "group.streams.max.warmup.replicas", "20"),
 	limited(ConsumerSessionTimeout, millis(integer(1)), "group.consumer.min.session.timeout.ms", "45000", "group.consumer.max.session.timeout.ms", "60000"),
-	limited(ConsumerHeartbeatInterval, millis(integer(1)), "group.consumer.min.heartbeat.interval.ms", "5000", "group.consumer.max.heartbeat.interval.ms", "15000"),
+	limited(ConsumerHeartbeatInterval, millis(integer(1)), "group.consumer.min.heartbeat.interval.ms", "500", "group.consumer.max.heartbeat.interval.ms", "15000"),
 	limited(ConsumerAssignmentInterval, millis(integer(0)), "group.consumer.min.assignment.interval.ms", "0", "group.consumer.max.assignment.interval.ms", "15000"),
 }
 

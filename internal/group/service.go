@@ -11,7 +11,6 @@ import (
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/coordinator"
 	"github.com/millrace-io/millrace/internal/group/membership"
-	"github.com/millrace-io/millrace/internal/group/streams"
 	"github.com/millrace-io/millrace/internal/streams/description"
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -31,7 +30,7 @@ type Config struct {
 	// DescriptionStore is nil for the built-in one.
 	DescriptionStore topologystore.Store
 
-	streams      streams.Cluster
+	streams      streamsCluster
 	descriptions *description.Service
 }
 

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -12,8 +13,19 @@ import (
 )
 
 // StreamsHeartbeat serves a member of a streams group (KIP-1071).
-func (s *Service) StreamsHeartbeat(ctx context.Context, h *streams.Heartbeat) (resp *kmsg.StreamsGroupHeartbeatResponse, err error) {
+func (s *Service) StreamsHeartbeat(ctx context.Context, h *streams.Heartbeat) (*kmsg.StreamsGroupHeartbeatResponse, error) {
+	resp, err := s.streamsHeartbeat(ctx, h)
+	if inquiry, ok := errors.AsType[*streams.Inquiry](err); ok {
+		h.Holding = s.config.streams.holding(ctx, h.Group, inquiry.Topics)
+		return s.streamsHeartbeat(ctx, h)
+	}
+	return resp, err
+}
+
+func (s *Service) streamsHeartbeat(ctx context.Context, h *streams.Heartbeat) (resp *kmsg.StreamsGroupHeartbeatResponse, err error) {
 	err = s.do(ctx, h.Group, func(st *state, op *membership.Op) error {
+		e := st.groups[op.GroupID]
+		h.Resumes = e != nil && len(e.offsets) > 0
 		g, err := find[*streams.Group](st, op.GroupID)
 		if err != nil && h.Joins() {
 			g, err = join[*streams.Group](st, op, membership.Streams)

@@ -2,6 +2,7 @@ package group
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"sync"
 	"time"
@@ -21,6 +22,8 @@ const (
 	// measureTimeout keeps a dead broker from delaying the rebalance that its
 	// death may have caused.
 	measureTimeout = 500 * time.Millisecond
+
+	readCommitted = 1
 
 	// A client takes some hundreds of milliseconds to promote a task, and may park
 	// a new fetch at any moment of them.
@@ -49,6 +52,34 @@ type streamsCluster struct {
 
 func (c streamsCluster) ProvideTopics(ctx context.Context, caller auth.Caller, create, grow []topology.InternalTopic) map[string]error {
 	ctx = peer.WithCaller(ctx, caller)
+	failures := make(map[string]error)
+	for topics := range withinRequestLimit(grow) {
+		maps.Copy(failures, c.growTopics(ctx, topics))
+	}
+	for topics := range withinRequestLimit(create) {
+		maps.Copy(failures, c.createTopics(ctx, topics))
+	}
+	return failures
+}
+
+// withinRequestLimit splits topics into runs that one request may create. A topic
+// that is too wide goes alone, and is refused alone.
+func withinRequestLimit(topics []topology.InternalTopic) iter.Seq[[]topology.InternalTopic] {
+	return func(yield func([]topology.InternalTopic) bool) {
+		for len(topics) > 0 {
+			n, partitions := 1, topics[0].Partitions
+			for ; n < len(topics) && partitions+topics[n].Partitions <= controller.MaxNewPartitions; n++ {
+				partitions += topics[n].Partitions
+			}
+			if !yield(topics[:n]) {
+				return
+			}
+			topics = topics[n:]
+		}
+	}
+}
+
+func (c streamsCluster) createTopics(ctx context.Context, create []topology.InternalTopic) map[string]error {
 	var topics []kmsg.CreateTopicsRequestTopic
 	for _, topic := range create {
 		wanted := controller.DefaultTopic(topic.Name)
@@ -61,16 +92,11 @@ func (c streamsCluster) ProvideTopics(ctx context.Context, caller auth.Caller, c
 		}
 		topics = append(topics, wanted)
 	}
-	failures := c.growTopics(ctx, grow)
-	maps.Copy(failures, c.CreateTopics(ctx, topics))
-	return failures
+	return c.CreateTopics(ctx, topics)
 }
 
 func (c streamsCluster) growTopics(ctx context.Context, topics []topology.InternalTopic) map[string]error {
 	failures := make(map[string]error)
-	if len(topics) == 0 {
-		return failures
-	}
 	req := kmsg.NewPtrCreatePartitionsRequest()
 	for _, topic := range topics {
 		req.Topics = append(req.Topics, kmsg.CreatePartitionsRequestTopic{Topic: topic.Name, Count: topic.Partitions})
@@ -126,7 +152,6 @@ func (c streamsCluster) MeasureLogs(ctx context.Context, group string, partition
 
 // listOffsets leaves out the partitions that the broker does not answer for.
 func (c streamsCluster) listOffsets(ctx context.Context, broker int32, partitions []protocol.TopicPartition, timestamp int64) map[protocol.TopicPartition]protocol.Offset {
-	const readCommitted = 1
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.IsolationLevel = readCommitted
 	byTopic := make(map[string][]kmsg.ListOffsetsRequestTopicPartition)

@@ -19,7 +19,7 @@ func (s *Service) Descriptions() *description.Service { return s.config.descript
 
 func (s *Service) newDescriptions() *description.Service {
 	v := s.config.Settings
-	if config.DescriptionStore.Get(v) == "none" {
+	if config.DescriptionStore.Get(v) == "none" || config.DescriptionPlugin.Get(v) == "" {
 		return nil
 	}
 	return &description.Service{

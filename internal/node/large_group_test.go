@@ -73,6 +73,9 @@ func BenchmarkHeartbeatsBesideALargeRebalance(b *testing.B) {
 
 	longest, beats = 0, 0
 	for epoch := int32(-1); b.Loop(); epoch = -1 - epoch {
+		b.StopTimer()
+		time.Sleep(300 * time.Millisecond) // A change that follows another sooner waits for more.
+		b.StartTimer()
 		beat(large, "large", 0, epoch, subtopologies...)
 		awaitTarget()
 	}

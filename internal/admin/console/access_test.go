@@ -44,9 +44,18 @@ func TestAUserSeesOnlyWhatACLsAllow(t *testing.T) {
 		settle(t, former, thread("theirs", "@open > a > b"), thread("mixed", "@hidden > a > b"))
 		check(t, former.Leave(t.Context()))
 		_, err := kadm.NewClient(admin).CreateACLs(t.Context(), kadm.NewACLs().Allow("User:guest").AllowHosts().
-			Topics("open").Groups("mine", "mixed").Operations(kadm.OpDescribe).ResourcePatternType(kadm.ACLPatternLiteral))
+			Topics("open").Groups("mine", "mixed", "readers", "steady").Operations(kadm.OpDescribe).ResourcePatternType(kadm.ACLPatternLiteral))
 		check(t, err)
-		settle(t, thread("mine", "@open > a > b"))
+		writer := thread("mine", "@open > a > b > @hidden")
+		writer.ID = "writer"
+		settle(t, writer)
+		check(t, v.cluster.Client(as("admin"), kgo.ConsumerGroup("readers"), kgo.ConsumeTopics("open", "hidden")).PollFetches(t.Context()).Err())
+
+		// No version of this one has had the hidden topic.
+		settle(t, thread("steady", "@open > a > b"))
+		if err := thread("steady", "@hidden > a > b").Beat(t.Context()); !errors.Is(err, kerr.InvalidRequest) {
+			t.Fatalf("a changed topology gave %v", err)
+		}
 
 		for v.node = 1; v.node <= 3; v.node++ {
 			for _, v.user = range []string{"", "stranger"} {
@@ -61,7 +70,7 @@ func TestAUserSeesOnlyWhatACLsAllow(t *testing.T) {
 			v.expect("/metrics", http.StatusOK, "millrace_ready 1")
 
 			v.user = "guest"
-			for _, path := range []string{"applications", "applications/mine", "applications/mine/topology", "flow", "topics", "topics/open", "groups"} {
+			for _, path := range []string{"applications", "applications/mine", "applications/mine/topology", "flow", "topics", "topics/open", "groups", "groups/readers", "applications/steady"} {
 				v.expect("/api/v1/"+path, http.StatusOK, `"open"`, "!hidden", "!theirs")
 			}
 			v.expect("/api/v1/applications/theirs", http.StatusNotFound)

@@ -183,7 +183,7 @@ func (in *Inspector) group(ctx context.Context, m *view, l Listing) (*Group, err
 	var err error
 	switch l.Type {
 	case ClassicGroup:
-		err = in.describeClassic(ctx, g)
+		err = in.describeClassic(ctx, m, g)
 	case ConsumerGroup:
 		err = in.describeConsumer(ctx, g)
 	case StreamsGroup:
@@ -199,7 +199,7 @@ func (in *Inspector) group(ctx context.Context, m *view, l Listing) (*Group, err
 	return g, err
 }
 
-func (in *Inspector) describeClassic(ctx context.Context, g *Group) error {
+func (in *Inspector) describeClassic(ctx context.Context, m *view, g *Group) error {
 	resp, err := askBroker[*kmsg.DescribeGroupsResponse](ctx, in, g.Coordinator, &kmsg.DescribeGroupsRequest{Groups: []string{g.ID}})
 	if err != nil || len(resp.Groups) == 0 {
 		return cmp.Or(err, errEmptyAnswer)
@@ -211,7 +211,10 @@ func (in *Inspector) describeClassic(ctx context.Context, g *Group) error {
 		var assignment kmsg.ConsumerMemberAssignment
 		if d.ProtocolType == "consumer" && assignment.ReadFrom(member.MemberAssignment) == nil {
 			for _, topic := range assignment.Topics {
-				assigned[topic.Topic] = topic.Partitions
+				// The broker does not read these bytes, so it has not hidden anything in them.
+				if m.topics[topic.Topic] != nil {
+					assigned[topic.Topic] = topic.Partitions
+				}
 			}
 		}
 		g.Members = append(g.Members, GroupMember{member.MemberID, text(member.InstanceID), member.ClientID, host(member.ClientHost), assigned})

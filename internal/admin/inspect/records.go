@@ -15,6 +15,8 @@ import (
 
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
+
+	"github.com/twmb/franz-go/pkg/kgo"
 )
 
 // The limits of a look at a topic's newest records.
@@ -113,12 +115,12 @@ func (in *Inspector) tail(ctx context.Context, topic *Topic, p Partition, limit 
 		if fetches == maxFetches {
 			return records, errors.New("its newest records are too large to show them all")
 		}
-		data, err := in.fetch(ctx, topic, p, next)
+		answer, err := in.fetch(ctx, topic, p, next, false)
 		if err != nil {
 			return records, err
 		}
 		// An answer may end in part of a batch.
-		for b, rest, cut := batch.Cut(data); cut == nil; b, rest, cut = batch.Cut(rest) {
+		for b, rest, cut := batch.Cut(answer.RecordBatches); cut == nil; b, rest, cut = batch.Cut(rest) {
 			if err := b.Each(func(r batch.Record) error {
 				if !b.IsControl() && int64(r.Offset) >= next {
 					records = append(records[max(len(records)+1-limit, 0):], showRecord(p.Partition, r))
@@ -131,6 +133,37 @@ func (in *Inspector) tail(ctx context.Context, topic *Topic, p Partition, limit 
 		}
 	}
 	return records, nil
+}
+
+// SkipUnseen moves each partition's position past what a consumer is never shown:
+// batches that compaction has emptied and, if committed is set, aborted records. It
+// makes one fetch for each, and leaves a partition that it cannot read as it is.
+func (in *Inspector) SkipUnseen(ctx context.Context, name string, positions map[int32]int64, committed bool) error {
+	m, err := in.metadata(ctx)
+	if err != nil {
+		return err
+	}
+	topic, err := m.topic(name)
+	if err != nil {
+		return err
+	}
+	options := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, IsolationLevel: kgo.ReadUncommitted()}
+	if committed {
+		options.IsolationLevel = kgo.ReadCommitted()
+	}
+	for _, p := range topic.Partitions {
+		from, wanted := positions[p.Partition]
+		if !wanted {
+			continue
+		}
+		if answer, err := in.fetch(ctx, topic, p, from, committed); err == nil {
+			options.Offset = from
+			if seen, next := kgo.ProcessFetchPartition(options, answer, kgo.DefaultDecompressor(), nil); seen.Err == nil && len(seen.Records) == 0 {
+				positions[p.Partition] = next
+			}
+		}
+	}
+	return nil
 }
 
 func showRecord(partition int32, r batch.Record) Record {
@@ -148,11 +181,14 @@ func showRecord(partition int32, r batch.Record) Record {
 	return shown
 }
 
-func (in *Inspector) fetch(ctx context.Context, topic *Topic, p Partition, offset int64) ([]byte, error) {
+func (in *Inspector) fetch(ctx context.Context, topic *Topic, p Partition, offset int64, committed bool) (*kmsg.FetchResponseTopicPartition, error) {
 	wanted := kmsg.NewFetchRequestTopicPartition()
 	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = p.Partition, offset, maxFetchBytes
 	req := kmsg.NewPtrFetchRequest()
 	req.MaxBytes, req.SessionEpoch = maxFetchBytes, -1
+	if committed {
+		req.IsolationLevel = 1
+	}
 	req.Topics = []kmsg.FetchRequestTopic{{Topic: topic.Name, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
 	resp, err := askBroker[*kmsg.FetchResponse](ctx, in, p.Leader, req)
 	if err != nil {
@@ -162,5 +198,5 @@ func (in *Inspector) fetch(ctx context.Context, topic *Topic, p Partition, offse
 		return nil, cmp.Or(protocol.FromWire(resp.ErrorCode, nil), errEmptyAnswer)
 	}
 	answer := resp.Topics[0].Partitions[0]
-	return answer.RecordBatches, protocol.FromWire(answer.ErrorCode, nil)
+	return &answer, protocol.FromWire(answer.ErrorCode, nil)
 }

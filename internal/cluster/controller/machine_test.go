@@ -90,9 +90,9 @@ func clusterWithPartitions(t testing.TB, count int32) *cluster {
 	for id := range int32(3) {
 		c.join(id+1, "")
 	}
-	for i := 0; count > 0; i, count = i+1, count-maxNewPartitions {
+	for i := 0; count > 0; i, count = i+1, count-MaxNewPartitions {
 		topic := DefaultTopic(fmt.Sprint("t", i))
-		topic.NumPartitions = min(count, maxNewPartitions)
+		topic.NumPartitions = min(count, MaxNewPartitions)
 		if err := c.create(topic, false).Err; err != nil {
 			t.Fatal(err)
 		}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// maxNewPartitions is the most that one request may create, as in Kafka.
-	maxNewPartitions = 10_000
+	// MaxNewPartitions is the most that one request may create, as in Kafka.
+	MaxNewPartitions = 10_000
 	// unchosen asks for the default partition count or replication factor.
 	unchosen = -1
 	// metadataTopic is the name by which tools ask about the quorum.
@@ -78,7 +78,7 @@ func (m *machine) createTopics(topics []kmsg.CreateTopicsRequestTopic, validateO
 			total += max(int64(t.NumPartitions), 0)
 		}
 	}
-	if total > maxNewPartitions {
+	if total > MaxNewPartitions {
 		return nil, tooManyNewPartitions(total)
 	}
 	results := make([]Created, len(topics))
@@ -91,7 +91,7 @@ func (m *machine) createTopics(topics []kmsg.CreateTopicsRequestTopic, validateO
 
 func tooManyNewPartitions(count int64) error {
 	return protocol.Errorf(kerr.PolicyViolation,
-		"the request creates %d partitions, and the limit is %d; create them in several requests", count, maxNewPartitions)
+		"the request creates %d partitions, and the limit is %d; create them in several requests", count, MaxNewPartitions)
 }
 
 func (m *machine) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool) (Created, error) {
@@ -213,7 +213,7 @@ func (m *machine) createPartitions(topics []kmsg.CreatePartitionsRequestTopic, v
 			total += max(int64(asked.Count)-int64(len(t.Partitions)), 0)
 		}
 	}
-	if total > maxNewPartitions {
+	if total > MaxNewPartitions {
 		return nil, tooManyNewPartitions(total)
 	}
 	results := make([]error, len(topics))

@@ -22,14 +22,6 @@ const (
 	revocationTimer = "consumer revocation"
 )
 
-// A member learns of a change only from its next heartbeat, so unless the
-// interval is configured it is short, and longer only to spare a large group.
-const (
-	smallGroup     = 50
-	smallGroupPace = 500 * time.Millisecond
-	largeGroupPace = time.Second
-)
-
 // Heartbeat serves a request that has passed Check and has a member id. A
 // refused one changes nothing.
 func (g *Group) Heartbeat(op *membership.Op, h Heartbeat) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
@@ -67,7 +59,8 @@ func (g *Group) Heartbeat(op *membership.Op, h Heartbeat) (*kmsg.ConsumerGroupHe
 	g.keepAlive(op, id)
 
 	p := g.progress[id]
-	resp.MemberEpoch, resp.HeartbeatIntervalMillis = p.Epoch, int32(g.pace(settings).Milliseconds())
+	pace := membership.HeartbeatInterval(settings, config.ConsumerHeartbeatInterval, config.ConsumerSessionTimeout)
+	resp.MemberEpoch, resp.HeartbeatIntervalMillis = p.Epoch, int32(pace.Milliseconds())
 	// A member that reports something else may have lost the last response.
 	if changed || h.MemberEpoch == joinEpoch || h.full() || owned != nil && !owned.same(p.Assigned) {
 		resp.Assignment = &kmsg.ConsumerGroupHeartbeatResponseAssignment{}
@@ -77,17 +70,6 @@ func (g *Group) Heartbeat(op *membership.Op, h Heartbeat) (*kmsg.ConsumerGroupHe
 		}
 	}
 	return resp, nil
-}
-
-func (g *Group) pace(settings *config.Values) time.Duration {
-	if config.ConsumerHeartbeatInterval.IsSet(settings) {
-		return config.ConsumerHeartbeatInterval.Get(settings)
-	}
-	pace := largeGroupPace
-	if len(g.members) <= smallGroup {
-		pace = smallGroupPace
-	}
-	return max(time.Millisecond, min(pace, config.ConsumerSessionTimeout.Get(settings)/3))
 }
 
 // admit checks the sender, and returns the id under which the group has known
@@ -192,8 +174,8 @@ func (g *Group) advanceEpoch(op *membership.Op, membersChanged bool) {
 
 // retarget computes the target assignment if it is out of date.
 func (g *Group) retarget(op *membership.Op, settings *config.Values) {
-	interval := config.ConsumerAssignmentInterval
-	if g.Epoch == g.AssignmentEpoch || interval.IsSet(settings) && op.Now.Before(g.assignedAt.Add(interval.Get(settings))) {
+	if g.Epoch == g.AssignmentEpoch || op.Now.Before(g.assignedAt.Add(config.ConsumerAssignmentInterval.Get(settings))) ||
+		op.Now.Before(membership.GatherUntil(g.assignedAt, len(g.members), g.Epoch-g.AssignmentEpoch)) {
 		return
 	}
 	ids := g.ids()

@@ -212,10 +212,10 @@ type settings struct {
 	assignor           string
 	sessionTimeout     time.Duration
 	assignmentInterval time.Duration
-	// These are zero unless someone has set them, since the defaults adapt.
-	heartbeatInterval, offsetInterval time.Duration
-	initialDelay                      time.Duration
-	initialDelaySet                   bool
+	heartbeatInterval  time.Duration
+	offsetInterval     time.Duration // Zero unless someone has set it, since the default adapts.
+	initialDelay       time.Duration
+	initialDelaySet    bool
 }
 
 func (g *Group) readSettings(op *membership.Op) {
@@ -223,12 +223,6 @@ func (g *Group) readSettings(op *membership.Op) {
 		return
 	}
 	values := op.Settings()
-	ifSet := func(key config.Key[time.Duration]) time.Duration {
-		if key.IsSet(values) {
-			return key.Get(values)
-		}
-		return 0
-	}
 	g.settings = settings{
 		Settings: placement.Settings{
 			Standbys:      int(config.StreamsStandbyReplicas.Get(values)),
@@ -241,11 +235,13 @@ func (g *Group) readSettings(op *membership.Op) {
 		maxSize:            int(config.StreamsMaxSize.Get(values)),
 		assignor:           config.StreamsAssignorName.Get(values),
 		sessionTimeout:     config.StreamsSessionTimeout.Get(values),
-		assignmentInterval: ifSet(config.StreamsAssignmentInterval),
-		heartbeatInterval:  ifSet(config.StreamsHeartbeatInterval),
-		offsetInterval:     ifSet(config.StreamsTaskOffsetInterval),
+		assignmentInterval: config.StreamsAssignmentInterval.Get(values),
+		heartbeatInterval:  membership.HeartbeatInterval(values, config.StreamsHeartbeatInterval, config.StreamsSessionTimeout),
 		initialDelay:       config.StreamsInitialRebalanceDelay.Get(values),
 		initialDelaySet:    config.StreamsInitialRebalanceDelay.IsSet(values),
+	}
+	if config.StreamsTaskOffsetInterval.IsSet(values) {
+		g.settings.offsetInterval = config.StreamsTaskOffsetInterval.Get(values)
 	}
 	if g.settings.assignor == "" {
 		g.settings.assignor = append(config.StreamsAssignors.Get(values), "optimal")[0]

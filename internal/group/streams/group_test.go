@@ -106,6 +106,7 @@ func BenchmarkQuietHeartbeat(b *testing.B) {
 func BenchmarkRebalanceOnTheLoop(b *testing.B) {
 	w, threads := crowd(b, 1000)
 	for i := 0; b.Loop(); i++ {
+		w.Group().placedAt = time.Time{} // Or the change would wait for more.
 		w.ack(b, threads[0], func(req *request) { req.RackID = new(fmt.Sprint("rack", i)) })
 		b.StopTimer()
 		then := w.Effects[0](b.Context())
@@ -117,6 +118,7 @@ func BenchmarkRebalanceOnTheLoop(b *testing.B) {
 
 func TestLargeGroupIsPlacedOffTheLoop(t *testing.T) {
 	w, threads := crowd(t, inlineMembers+4)
+	w.Advance(time.Second) // A change right after a target waits for more.
 	join := func(id, instance string) *thread {
 		c := &thread{id: id, process: "new" + instance, instance: instance, topology: threads[0].topology}
 		w.ack(t, c)
@@ -126,7 +128,7 @@ func TestLargeGroupIsPlacedOffTheLoop(t *testing.T) {
 	if state := w.Group().state(); state != StateAssigning || len(w.Effects) != 1 {
 		t.Fatalf("after a join the group is %s, with %d effects", state, len(w.Effects))
 	}
-	if resp := w.ack(t, threads[0]); resp.ActiveTasks != nil || len(resp.Status) > 0 || resp.HeartbeatIntervalMillis != 1000 {
+	if resp := w.ack(t, threads[0]); resp.ActiveTasks != nil || len(resp.Status) > 0 || resp.HeartbeatIntervalMillis != 500 {
 		t.Fatalf("a member is disturbed while the target is computed: %+v", resp)
 	}
 

@@ -131,7 +131,7 @@ func (g *Group) checkTopology(op *membership.Op, h *Heartbeat, m *member) (*vers
 		return nil, v.err
 	}
 	if h.Joins() {
-		return v, g.admit(op, v, m)
+		return v, g.admit(op, h, v, m)
 	}
 	if h.owned != nil && v.resolution.Readiness == topology.Ready {
 		for _, task := range slices.Concat(h.owned.Active, h.owned.Standby, h.owned.Warmup) {

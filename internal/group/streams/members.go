@@ -12,6 +12,7 @@ const (
 	sessionTimer    = "session"
 	revocationTimer = "revocation"
 	delayTimer      = "initial delay"
+	gatherTimer     = "gather"
 	stepTimer       = "step"
 )
 

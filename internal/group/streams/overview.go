@@ -18,6 +18,8 @@ import (
 type Overview struct {
 	State string
 	overview.Application
+	// Topics has every topic that the rest may name, but for the refusal.
+	Topics []string
 }
 
 // Overview describes the group. Its lags come from extents, which should cover
@@ -31,8 +33,9 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 		// Later appends to an entry's lists do not show through the copy.
 		Rebalances: slices.Clone(g.rebalances),
 	}
-	history := g.history()
+	history, topics := g.history(), slices.Collect(maps.Keys(g.named))
 	for i, v := range history {
+		topics = append(topics, v.topics()...)
 		described := overview.Version{
 			Version: string(v.id), FirstSeen: time.UnixMilli(v.FirstSeen), Current: v.id == g.Current,
 			Members: v.members, Subtopologies: v.outline(),
@@ -64,7 +67,7 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 			Departed: m.departed(), Tasks: view.tasks(m),
 		})
 	}
-	return &Overview{g.state(), app}
+	return &Overview{g.state(), app, topics}
 }
 
 // outline has the task counts from when the version was last ready.

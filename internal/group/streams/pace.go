@@ -10,10 +10,6 @@ import (
 // A heartbeat is the only way to reach a member, so its interval bounds the time
 // that each step of a rebalance takes.
 const (
-	smallGroupPace = 500 * time.Millisecond
-	largeGroupPace = time.Second
-	smallGroupSize = 50
-
 	fastPace = 100 * time.Millisecond
 	// maxHurry ends the fast pace if the step does not come after all. It is not
 	// simply the default because the client logs each status that it is sent.
@@ -38,20 +34,9 @@ type pacing struct {
 	heldSince time.Time
 }
 
-func (g *Group) basePace() time.Duration {
-	if g.settings.heartbeatInterval > 0 {
-		return g.settings.heartbeatInterval
-	}
-	pace := smallGroupPace
-	if len(g.members) > smallGroupSize {
-		pace = largeGroupPace
-	}
-	return min(pace, max(g.settings.sessionTimeout/3, time.Millisecond))
-}
-
 // pace returns the member's next heartbeat interval.
 func (g *Group) pace(op *membership.Op, m *member) time.Duration {
-	pace := g.basePace()
+	pace := g.settings.heartbeatInterval
 	m.fastUntil = time.Time{}
 	delay := g.delayEnd().Sub(op.Now)
 	switch {
@@ -75,14 +60,14 @@ func (g *Group) pace(op *membership.Op, m *member) time.Duration {
 func (g *Group) awaitsStep(m *member) bool {
 	return m.State != stable || !m.heldSince.IsZero() ||
 		m.version.providing && len(m.version.failures) == 0 ||
-		g.working && (!g.large || m.Step.empty())
+		g.gathering && m.Step.empty() || g.working && (!g.large || m.Step.empty())
 }
 
 // holdRevocation keeps active tasks running where they are until their next
 // owners are on the fast pace, and so will ask for them as soon as they are free.
 // The wait is bounded, in case one of them has died.
 func (g *Group) holdRevocation(op *membership.Op, m *member, tasks taskSet) bool {
-	if !m.heldSince.IsZero() && op.Now.Sub(m.heldSince) >= 2*g.basePace() {
+	if !m.heldSince.IsZero() && op.Now.Sub(m.heldSince) >= 2*g.settings.heartbeatInterval {
 		return false
 	}
 	for _, task := range tasks {

@@ -33,6 +33,11 @@ type Caller struct {
 type Heartbeat struct {
 	*kmsg.StreamsGroupHeartbeatRequest
 	caller Caller
+	// Resumes is set if the group has committed offsets.
+	Resumes bool
+	// Holding answers an Inquiry: whether each topic holds state or unread records.
+	// A topic that could not be read is absent.
+	Holding map[string]bool
 
 	topology *topology.Topology // Set on a join.
 	version  topology.Version

@@ -40,6 +40,7 @@ type planner struct {
 
 	delayedUntil time.Time // Set during the initial delay.
 	placedAt     time.Time
+	gathering    bool      // A target is due, and waits for more changes.
 	stepDue      time.Time // Set until a scheduled step has been taken.
 }
 
@@ -54,6 +55,11 @@ func (g *Group) forgetPlan() {
 // needs no lags it also finishes.
 func (g *Group) assign(op *membership.Op) {
 	if g.Epoch == g.AssignmentEpoch || g.working || !g.delayedUntil.IsZero() || op.Now.Before(g.delayEnd()) {
+		return
+	}
+	until := membership.GatherUntil(g.placedAt, len(g.members), g.Epoch-g.AssignmentEpoch)
+	if g.gathering = op.Now.Before(until); g.gathering {
+		op.Schedule(gatherTimer, "", until.Sub(op.Now), g.assign)
 		return
 	}
 	if !g.lagsMatter() {

@@ -14,10 +14,25 @@ const (
 	keptRebalances = 50
 	keptCauses     = 10
 	keptMoves      = 50
+	keptNames      = 10_000
 )
 
 type timeline struct {
 	rebalances []overview.Rebalance // The oldest first.
+	// named has topics that a cause may name though no version has them any more.
+	named map[string]bool
+}
+
+func (t *timeline) noteNamed(topics []string) {
+	if len(t.named) > keptNames {
+		*t = timeline{}
+	}
+	if t.named == nil {
+		t.named = make(map[string]bool)
+	}
+	for _, topic := range topics {
+		t.named[topic] = true
+	}
 }
 
 // ongoing returns the rebalance that has not ended, or nil.

@@ -40,17 +40,13 @@ func (g *Group) provideTopics(op *membership.Op, v *version, caller *Caller) {
 		return
 	}
 
-	if len(grow) > 0 && len(v.failures) == 0 {
-		op.Logger().Warn("a source topic grew, so internal topics grow with it; "+
-			"keys that now belong to another partition start without their state", "topics", v.resolution.Topics)
-	}
 	v.providing = true
 	cluster, as := g.cluster, caller.Caller
 	op.Go(func(ctx context.Context) func(*membership.Op) {
 		failures := cluster.ProvideTopics(ctx, as, create, grow)
 		return func(op *membership.Op) {
 			if v.provision = (provision{failures: failures}); len(failures) > 0 {
-				v.retryAt = op.Now.Add(2 * g.basePace())
+				v.retryAt = op.Now.Add(2 * g.settings.heartbeatInterval)
 			}
 			// Place the tasks now, so that the next heartbeats find them.
 			if !g.Empty() {

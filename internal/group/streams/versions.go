@@ -64,6 +64,15 @@ func (v *version) runs(task Task) bool { return v.layout.Ready && hasTask(v.layo
 // hasRun reports whether the version has ever been ready.
 func (v *version) hasRun() bool { return v.layout.Partitions != nil }
 
+func (v *version) run() topology.Run {
+	return topology.Run{Topology: v.Topology, Matches: v.layout.Matches, Partitions: v.layout.Partitions}
+}
+
+// topics returns all that the version names or matches.
+func (v *version) topics() []string {
+	return slices.Concat(v.Topology.Topics(), matchedTopics(v.layout.Matches), matchedTopics(v.matches))
+}
+
 func (v *version) subtopologiesReading(topic string) []string {
 	if v.readers == nil {
 		v.readers = make(map[string][]string)
@@ -132,13 +141,15 @@ func (g *Group) resolve(op *membership.Op, v *version, caller *Caller) {
 		})
 	}
 
-	established := make(map[string]int32)
-	for _, other := range append(g.history(), v) {
-		maps.Copy(established, other.layout.Partitions)
+	var runs []topology.Run
+	for _, other := range append(slices.DeleteFunc(g.history(), func(other *version) bool { return other == v }), v) {
+		if other.hasRun() {
+			runs = append(runs, other.run())
+		}
 	}
 	v.resolvedAt, v.synced = now, false
 	v.resolution, v.err = v.Topology.Resolve(topology.Cluster{
-		Partitions: partitions, Matches: v.matches, Established: established, MayGrow: v.hasRun(),
+		Partitions: partitions, Matches: v.matches, Runs: runs, MayGrow: v.hasRun(),
 	})
 
 	hash := fnv.New64a()
@@ -168,6 +179,7 @@ func (g *Group) syncLayouts(op *membership.Op) (causes []string) {
 	}
 	slices.SortFunc(stale, func(a, b *version) int { return cmp.Compare(a.id, b.id) })
 	for _, v := range stale {
+		g.forgetKeys(op, v)
 		next := v.nextLayout()
 		if v.synced = true; next.Fingerprint == v.layout.Fingerprint && next.Ready == v.layout.Ready {
 			continue
@@ -181,9 +193,30 @@ func (g *Group) syncLayouts(op *membership.Op) (causes []string) {
 		default:
 			causes = append(causes, "topology "+v.id.Short()+" cannot run: "+v.problem())
 		}
+		g.noteNamed(matchedTopics(v.layout.Matches))
 		write(op, layoutType, string(v.id), next)
 	}
 	return causes
+}
+
+// forgetKeys comes before v's missing changelogs are created. They start empty, so
+// the partition counts that their inputs once had no longer bind them.
+func (g *Group) forgetKeys(op *membership.Op, v *version) {
+	if v.err != nil || len(v.resolution.Create) == 0 {
+		return
+	}
+	for _, other := range g.history() {
+		next := other.layout
+		next.Partitions = maps.Clone(next.Partitions)
+		for input, had := range other.run().Keyed(topology.Names(v.resolution.Create)) {
+			if now := v.resolution.Partitions[input]; 0 < had && had < now && !slices.Contains(other.Topology.InternalTopics(), input) {
+				next.Partitions[input] = now
+			}
+		}
+		if !maps.Equal(next.Partitions, other.layout.Partitions) {
+			write(op, layoutType, string(other.id), next)
+		}
+	}
 }
 
 func describeTopicChange(before, after map[string]int32) string {
@@ -220,9 +253,12 @@ func conflict(live, v *version) (changes []string) {
 
 // admit decides whether a joiner, which was the member m if any, may bring v.
 // Only members that are running count; static ones that have left can be evicted.
-func (g *Group) admit(op *membership.Op, v *version, m *member) error {
+func (g *Group) admit(op *membership.Op, h *Heartbeat, v *version, m *member) error {
 	if v.members > 0 {
 		return nil
+	}
+	if err := g.checkRenames(op, h, v); err != nil {
+		return err
 	}
 	live := g.liveVersions()
 	if len(live) >= maxLiveVersions {
@@ -236,13 +272,15 @@ func (g *Group) admit(op *membership.Op, v *version, m *member) error {
 		if running == 0 {
 			continue
 		}
+		topics := slices.Concat(other.topics(), v.topics())
+		cause := fmt.Sprintf("cannot run beside topology %s, which the group's running instances have", other.id.Short())
 		if changes := conflict(other, v); len(changes) > 0 {
-			return g.refuse(op, v, other, summarize(changes, 5)+". Keep every existing input and store in its subtopology: "+
+			return g.refuse(op, h, v, topics, cause, summarize(changes, 5), "Keep every existing input and store in its subtopology: "+
 				"add new parts at the end of the topology, and name stores and repartition topics so that their names stay. "+
 				"Or stop every instance and then start the new build; committed offsets are kept")
 		}
 		if r := v.resolution; r.Readiness == topology.IncorrectlyPartitioned || len(r.Grow) > 0 {
-			return g.refuse(op, v, other, r.Detail+". Partition counts cannot change while the application runs")
+			return g.refuse(op, h, v, topics, cause, r.Detail, "Partition counts cannot change while the application runs")
 		}
 	}
 	return nil
@@ -255,15 +293,20 @@ func summarize(items []string, limit int) string {
 	return strings.Join(items, "; ")
 }
 
-func (g *Group) refuse(op *membership.Op, v, live *version, why string) error {
-	err := invalid("topology %s cannot run beside topology %s, which the group's running instances have: %s",
-		v.id.Short(), live.id.Short(), why)
-	g.refusal = &overview.Refusal{Version: string(v.id), At: op.Now, Message: err.Error()}
+// refuse turns v away. The details may name the given topics, and are kept from a
+// caller who may not describe them all.
+func (g *Group) refuse(op *membership.Op, h *Heartbeat, v *version, topics []string, cause, details, remedy string) error {
+	message := fmt.Sprintf("topology %s %s: %s. %s", v.id.Short(), cause, details, remedy)
+	g.refusal = &overview.Refusal{Version: string(v.id), At: op.Now, Message: message, Topics: topics}
 	if g.refusalLog.IsZero() || op.Now.Sub(g.refusalLog) >= refusalLogInterval {
 		g.refusalLog = op.Now
-		op.Logger().Warn("refused a changed topology", "reason", err.Error())
+		op.Logger().Warn("refused a changed topology", "reason", message)
 	}
-	return err
+	if slices.ContainsFunc(topics, func(topic string) bool { return !h.caller.Allowed(auth.Describe, auth.Topic(topic)) }) {
+		return invalid("topology %s %s. The details name topics on which %q lacks DESCRIBE; read them in the broker's log",
+			v.id.Short(), cause, h.caller.Principal)
+	}
+	return invalid("%s", message)
 }
 
 // evictRivals removes the departed members, other than m, that could not return
@@ -296,7 +339,9 @@ func (g *Group) adopt(op *membership.Op, v *version) (causes []string) {
 		layout.Adopted = history[len(history)-1].layout.Adopted + 1
 	}
 	if g.versions[v.id] == nil {
-		if oldest := slices.IndexFunc(history, func(v *version) bool { return v.members == 0 }); len(history) >= keptVersions {
+		lastRun := g.lastRun()
+		if oldest := slices.IndexFunc(history, func(v *version) bool { return v.members == 0 && v != lastRun }); len(history) >= keptVersions {
+			g.noteNamed(history[oldest].topics())
 			erase(op, string(history[oldest].id), layoutType, topologyType)
 		}
 		write(op, topologyType, string(v.id), v.topologyRecord)

@@ -40,6 +40,8 @@ type gate struct {
 	// member is gone the process may be running another build under the same id.
 	asked   map[string]string
 	pruneAt int
+	// awaited is the process that was last asked, until a push is settled.
+	awaited *string
 }
 
 // Heartbeat is a successful one that could carry a request for the description.
@@ -61,7 +63,12 @@ func (s *Service) Solicit(g Group, h Heartbeat) (ask bool) {
 			s.Logger.Error("Cannot decide whether to ask for a topology description", "cause", fault)
 		}
 	}()
-	// Processors can change while topics do not, so each new process is asked once.
+	if g.awaited != nil {
+		// The request or the push was lost, and what is stored may be an older build's.
+		delete(g.asked, *g.awaited)
+		g.awaited = nil
+	}
+	// Processors can change while topics do not, so each new process is asked.
 	speaker, known := g.asked[h.Process]
 	m := g.current()
 	if (m.Stored == g.TopologyEpoch || m.Failed == g.TopologyEpoch) && known && g.HasMember(speaker) {
@@ -73,6 +80,7 @@ func (s *Service) Solicit(g Group, h Heartbeat) (ask bool) {
 		g.pruneAt = 2*len(g.asked) + 8
 	}
 	g.Presume(h.Process, h.Member)
+	g.awaited = new(h.Process)
 	return true
 }
 

@@ -142,7 +142,7 @@ func (s *Service) settle(g Group, epoch int32, outcome error) {
 	switch {
 	case g.asking.epoch > epoch:
 	case outcome == nil || isPermanent:
-		g.asking = backoff{}
+		g.asking, g.awaited = backoff{}, nil
 	default:
 		g.asking.advance(g.Now, epoch, s.Random())
 	}

@@ -254,13 +254,29 @@ func TestOnlyStoredOrFailedSilencesAndANewProcessReopensOnce(t *testing.T) {
 		r.push(want)
 		r.check(!later(from("a")) && !later(from("b")), "an answer silences the process")
 		other := Heartbeat{Member: "b", Process: "q", Version: 1}
-		r.check(later(other) && !later(other), "a new process is asked once")
+		r.check(later(other), "a new process is asked")
+		r.push(want)
+		r.check(!later(other), "until it answers")
 		r.members = []string{"c"}
-		r.check(later(from("c")) && !later(from("c")), "so is one that restarted under its old id")
+		r.check(later(from("c")), "so is one that restarted under its old id")
+		r.members = []string{"a", "c"}
+		r.push(want)
+		r.check(!later(from("c")), "until it answers")
 		r.epoch++
 		r.check(later(from("c")), "a new epoch reopens the gate")
 		r.check(later(from("c")), "and it stays open")
 	}
+}
+
+func TestALostPushIsAskedForAgainThoughAnOlderOneIsStored(t *testing.T) {
+	r := newRig(t)
+	r.asks(from("a"))
+	r.push(nil)
+	newer := Heartbeat{Member: "b", Process: "q", Version: 1}
+	r.check(r.asks(newer) && !r.asks(newer), "the new process is asked, and given time")
+	r.now = r.ledger.asking.until
+	r.check(!r.asks(from("a")), "the old process is not asked in its place")
+	r.check(r.asks(newer), "the new one is asked again")
 }
 
 func TestAFaultInTheGateOnlyClearsTheFlag(t *testing.T) {

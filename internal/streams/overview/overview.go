@@ -115,11 +115,13 @@ type Version struct {
 	Changes []topology.Change `json:"changes,omitempty"`
 }
 
-// Refusal is a topology that could not join the running instances.
+// Refusal is a topology that was turned away.
 type Refusal struct {
 	Version string    `json:"version"`
 	At      time.Time `json:"at"`
 	Message string    `json:"message"`
+	// Topics are those that Message may name. They never leave the broker.
+	Topics []string `json:"-"`
 }
 
 // Instance is one process of an application.

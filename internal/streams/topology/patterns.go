@@ -71,3 +71,20 @@ func (t *Topology) Match(topics iter.Seq[string]) Matches {
 	}
 	return matches
 }
+
+// checkMatches refuses a topic that two patterns match, since their source
+// nodes would share its committed offsets.
+func (t *Topology) checkMatches(matches Matches) error {
+	matchedBy := make(map[string]string)
+	for _, sub := range t.Subtopologies {
+		for _, pattern := range sub.Patterns {
+			for _, topic := range matches[pattern] {
+				if other, taken := matchedBy[topic]; taken {
+					return invalid("topic %q matches source patterns %q and %q, but only one source may read it; narrow one of them", topic, other, pattern)
+				}
+				matchedBy[topic] = pattern
+			}
+		}
+	}
+	return nil
+}

@@ -12,12 +12,13 @@ type Cluster struct {
 	// Partitions returns a topic's partition count, or 0 if it does not exist.
 	Partitions func(topic string) int32
 	Matches    Matches
-	// Established holds the partition counts of the internal topics that the
-	// application has run with. When a source grows, a repartition topic keeps
-	// its established count if it can, so the state behind it stays valid.
-	Established map[string]int32
-	// MayGrow allows established topics to follow a source that has grown. It
-	// suits a topology that has run before, whose needs nothing else can change.
+	// Runs are the application's topologies that have run, the latest last. When a
+	// source grows, a repartition topic keeps the count that they had if it can,
+	// so the state behind it stays valid.
+	Runs []Run
+	// MayGrow allows their topics to follow a source that has grown, where no key
+	// leaves its state. It suits a topology that has run before, whose needs
+	// nothing else can change.
 	MayGrow bool
 }
 
@@ -55,7 +56,13 @@ type Resolution struct {
 // Resolve decides the partition count of every internal topic and the task count
 // of every subtopology. An error means that the topology could never run.
 func (t *Topology) Resolve(cluster Cluster) (*Resolution, error) {
-	r := resolver{Topology: t, Cluster: cluster, counts: make(map[string]int32)}
+	r := resolver{Topology: t, Cluster: cluster, counts: make(map[string]int32), established: make(map[string]int32)}
+	for _, run := range cluster.Runs {
+		maps.Copy(r.established, run.Partitions)
+	}
+	if err := t.checkMatches(cluster.Matches); err != nil {
+		return nil, err
+	}
 	if problem := r.findSources(); problem != nil {
 		return problem, nil
 	}
@@ -73,6 +80,9 @@ func (t *Topology) Resolve(cluster Cluster) (*Resolution, error) {
 	if err != nil {
 		return nil, err
 	}
+	if problem := r.checkKeyedState(); problem != nil {
+		return problem, nil
+	}
 	if problem := r.sizeChangelogs(tasks); problem != nil {
 		return problem, nil
 	}
@@ -82,7 +92,8 @@ func (t *Topology) Resolve(cluster Cluster) (*Resolution, error) {
 type resolver struct {
 	*Topology
 	Cluster
-	counts map[string]int32 // Real for sources, decided for internal topics.
+	counts      map[string]int32 // Real for sources, decided for internal topics.
+	established map[string]int32 // As of the latest run that had the topic.
 }
 
 func (r *resolver) findSources() *Resolution {
@@ -130,8 +141,8 @@ func (r *resolver) sizeRepartitions() error {
 		for _, topic := range sub.RepartitionSources {
 			readers[topic.Name] = append(readers[topic.Name], i)
 			count := topic.Partitions
-			if count == 0 && r.Established[topic.Name] == r.Partitions(topic.Name) {
-				count = r.Established[topic.Name]
+			if count == 0 && r.established[topic.Name] == r.Partitions(topic.Name) {
+				count = r.established[topic.Name]
 			}
 			if count > 0 {
 				r.counts[topic.Name], pinned[topic.Name] = count, true
@@ -178,7 +189,7 @@ func (r *resolver) current(topic string) int32 {
 }
 
 func (r *resolver) grows(topic string) bool {
-	established, actual := r.Established[topic], r.Partitions(topic)
+	established, actual := r.established[topic], r.Partitions(topic)
 	return r.MayGrow && 0 < established && established <= actual && actual < r.counts[topic]
 }
 
@@ -265,7 +276,12 @@ func (r *resolver) sizeChangelogs(tasks map[string]int32) *Resolution {
 func (r *resolver) checkInternal(tasks map[string]int32) *Resolution {
 	resolution := &Resolution{Tasks: tasks, Partitions: r.counts}
 	var declared []InternalTopic
+	// A changelog gains tasks with no key moved only if a pattern finds a wider topic.
+	fixed := make(map[string]bool)
 	for _, sub := range r.Subtopologies {
+		for _, changelog := range sub.Changelogs {
+			fixed[changelog.Name] = len(sub.Patterns) == 0
+		}
 		declared = append(append(declared, sub.RepartitionSources...), sub.Changelogs...)
 	}
 	slices.SortStableFunc(declared, func(a, b InternalTopic) int { return strings.Compare(a.Name, b.Name) })
@@ -276,7 +292,7 @@ func (r *resolver) checkInternal(tasks map[string]int32) *Resolution {
 		case actual == topic.Partitions:
 		case actual == 0:
 			resolution.Create = append(resolution.Create, topic)
-		case r.grows(topic.Name):
+		case r.grows(topic.Name) && !fixed[topic.Name]:
 			resolution.Grow = append(resolution.Grow, topic)
 		default:
 			return &Resolution{

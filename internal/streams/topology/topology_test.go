@@ -76,6 +76,8 @@ func TestInvalidTopologies(t *testing.T) {
 		"0: changelog=c":                             kerr.StreamsInvalidTopology,
 		"0: source=a; 1: repartition=r/100000":       kerr.StreamsInvalidTopology,
 		"0: " + strings.Repeat("source=a ", 200_000): kerr.StreamsInvalidTopology,
+		"0: pattern=a pattern=.":                     kerr.StreamsInvalidTopology,
+		"0: pattern=a; 1: pattern=a":                 kerr.StreamsInvalidTopology,
 		"0: pattern=a(":                              kerr.InvalidRegularExpression,
 		"0: pattern=a)|(b":                           kerr.InvalidRegularExpression,
 	} {
@@ -112,7 +114,7 @@ func summarize(r *topology.Resolution) string {
 
 func TestResolve(t *testing.T) {
 	const shuffle = "0: source=a sink=r changelog=c; 1: repartition=r changelog=d"
-	ran := counts{"r": 2, "c": 2, "d": 2}
+	ran := counts{"a": 2, "b": 2, "r": 2, "c": 2, "d": 2}
 	for _, test := range []struct {
 		name, topology      string
 		topics, established counts
@@ -144,19 +146,29 @@ func TestResolve(t *testing.T) {
 		{name: "source too small for a changelog", topology: "0: source=a source=b changelog=a",
 			topics: counts{"a": 2, "b": 4}, want: "status 2 [a]"},
 		{name: "source grew", topology: shuffle, topics: counts{"a": 4, "r": 2, "c": 2, "d": 2}, established: ran, mayGrow: true,
-			want: "status 3 tasks map[0:4 1:2] grow c/4"},
+			want: "status 2 [a c]"},
+		{name: "source grew ahead of a repartition", topology: "0: source=a sink=r; 1: repartition=r changelog=d",
+			topics: counts{"a": 4, "r": 2, "d": 2}, established: ran, mayGrow: true, want: "status 0 tasks map[0:4 1:2]"},
+		{name: "source that is its own changelog grew", topology: "0: source=a changelog=a",
+			topics: counts{"a": 4}, established: ran, mayGrow: true, want: "status 2 [a]"},
+		{name: "the narrower of two sources grew", topology: "0: source=a source=b changelog=c",
+			topics: counts{"a": 3, "b": 4, "c": 4}, established: counts{"a": 2, "b": 4, "c": 4}, mayGrow: true, want: "status 2 [a c]"},
+		{name: "a pattern found a wider topic", topology: "0: pattern=a.? changelog=c",
+			topics: counts{"a": 2, "a2": 4, "c": 2}, established: ran, mayGrow: true, want: "status 3 tasks map[0:4] grow c/4"},
+		{name: "joined source grew with no state", topology: "0: source=a sink=r; 1: source=b repartition=r join=b,r",
+			topics: counts{"a": 2, "b": 4, "r": 2}, established: ran, mayGrow: true, want: "status 3 tasks map[0:2 1:4] grow r/4"},
 		{name: "joined source grew", topology: "0: source=a sink=r; 1: source=b repartition=r changelog=d join=b,r",
 			topics: counts{"a": 2, "b": 4, "r": 2, "d": 2}, established: ran, mayGrow: true,
-			want: "status 3 tasks map[0:2 1:4] grow d/4 grow r/4"},
+			want: "status 2 [b d]"},
 		{name: "a new topology may not grow topics", topology: shuffle, topics: counts{"a": 4, "r": 2, "c": 2, "d": 2},
-			established: ran, want: "status 2 [c]"},
+			established: ran, want: "status 2 [a c]"},
 		{name: "reset after growth", topology: shuffle, topics: counts{"a": 4}, established: ran, mayGrow: true,
 			want: "status 3 tasks map[0:4 1:4] create c/4 create d/4 create r/4"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			parsed := parse(t, test.topology)
 			c := cluster(parsed, test.topics)
-			c.Established, c.MayGrow = test.established, test.mayGrow
+			c.Runs, c.MayGrow = []topology.Run{{Topology: parsed, Matches: c.Matches, Partitions: test.established}}, test.mayGrow
 			resolution, err := parsed.Resolve(c)
 			if err != nil {
 				t.Fatal(err)

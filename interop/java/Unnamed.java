@@ -1,0 +1,55 @@
+import java.util.Properties;
+import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.streams.KafkaStreams;
+import org.apache.kafka.streams.StreamsBuilder;
+import org.apache.kafka.streams.errors.StreamsUncaughtExceptionHandler.StreamThreadExceptionResponse;
+import org.apache.kafka.streams.kstream.KStream;
+import org.apache.kafka.streams.kstream.KTable;
+import org.apache.kafka.streams.kstream.Materialized;
+import org.apache.kafka.streams.kstream.Repartitioned;
+
+/**
+ * Counts by key, and leaves the store's name to the client.
+ *
+ * <p>Usage: {@code Unnamed SETTING=VALUE...}. These settings choose the build: {@code filter} and
+ * {@code repartition=PARTITIONS} go ahead of the count, {@code store} names it, and {@code join}
+ * makes it one side of a foreign-key join.
+ */
+public final class Unnamed {
+    public static void main(String[] args) {
+        Properties settings = new Properties();
+        settings.put("default.key.serde", Serdes.StringSerde.class);
+        settings.put("default.value.serde", Serdes.StringSerde.class);
+        for (String arg : args) {
+            String[] setting = arg.split("=", 2);
+            settings.put(setting[0], setting[1]);
+        }
+        String id = settings.getProperty("application.id");
+        StreamsBuilder builder = new StreamsBuilder();
+        KStream<String, String> events = builder.stream(id + "-events");
+        if (settings.containsKey("filter")) {
+            events = events.filter((key, value) -> true);
+        }
+        if (settings.containsKey("repartition")) {
+            events = events.repartition(Repartitioned.numberOfPartitions(Integer.parseInt(settings.getProperty("repartition"))));
+        }
+        KTable<String, Long> counts = settings.containsKey("store")
+                ? events.groupByKey().count(Materialized.as(settings.getProperty("store")))
+                : events.groupByKey().count();
+        counts.toStream().mapValues(count -> count.toString()).to(id + "-counts");
+        if (settings.containsKey("join")) {
+            KTable<String, String> names = builder.table(id + "-names", Materialized.as("names"));
+            counts.join(names, count -> count.toString(), (count, name) -> name).toStream().to(id + "-joined");
+        }
+
+        KafkaStreams streams = new KafkaStreams(builder.build(), settings);
+        streams.setUncaughtExceptionHandler(error -> {
+            for (Throwable cause = error; cause != null; cause = cause.getCause()) {
+                System.out.println("failed: " + cause);
+            }
+            return StreamThreadExceptionResponse.SHUTDOWN_CLIENT;
+        });
+        Runtime.getRuntime().addShutdownHook(new Thread(streams::close));
+        streams.start();
+    }
+}
