@@ -96,6 +96,7 @@ func start(ctx context.Context, t testing.TB, dir string, settings []string) (*m
 	set := map[string]string{
 		"listeners":                        "PLAINTEXT://" + anyPort,
 		"group.initial.rebalance.delay.ms": "0", "group.streams.initial.rebalance.delay.ms": "0",
+		config.SyncSetting: config.SyncValue(false), // Nothing here outlives its test.
 	}
 	for _, setting := range settings {
 		name, value, ok := strings.Cut(setting, "=")

@@ -62,6 +62,7 @@ func (a *Admin) routes() []route {
 		handle(0, 1, a.brokerHeartbeat).on(ControllerListener),
 		handle(2, 3, a.alterPartition).on(ControllerListener),
 		handle(0, 0, a.allocateProducerIDs).on(ControllerListener),
+		handle(0, 0, a.reportReplicas).on(ControllerListener),
 	}
 }
 

@@ -11,15 +11,9 @@ import (
 // Brokers send these four to the active controller, which never forwards them.
 
 func (a *Admin) brokerRegistration(c *Call, req *kmsg.BrokerRegistrationRequest) *kmsg.BrokerRegistrationResponse {
-	var predecessor protocol.UUID
-	req.UnknownTags.Each(func(tag uint32, value []byte) {
-		if tag == protocol.PredecessorTag && len(value) == len(predecessor) {
-			predecessor = protocol.UUID(value)
-		}
-	})
 	epoch, err := int64(-1), c.Require(auth.ClusterAction, auth.Cluster)
 	if err == nil {
-		epoch, err = a.Controller.Register(c.Context(), req, predecessor)
+		epoch, err = a.Controller.Register(c.Context(), req)
 	}
 	if err != nil {
 		return &kmsg.BrokerRegistrationResponse{ErrorCode: protocol.Code(err), BrokerEpoch: -1}

@@ -72,10 +72,10 @@ func (c *Call) AuthorizedOperations(resource auth.Resource) int32 {
 	return field
 }
 
-// onDisconnect runs fn when the request's connection ends, in place of any
-// function given before. It does nothing for a call from inside the process.
-func (c *Call) onDisconnect(fn func()) {
-	if c.session != nil {
-		c.session.onClose = fn
+// onDisconnect runs begin for the first such request of a connection, and its result when
+// that ends. It does nothing for a call from inside the process.
+func (c *Call) onDisconnect(begin func() (end func())) {
+	if c.session != nil && c.session.onClose == nil {
+		c.session.onClose = begin()
 	}
 }

@@ -35,6 +35,6 @@ func (a *Quorum) exchange(c *Call, req *quorum.Request) *quorum.Response {
 	if !c.Allowed(auth.ClusterAction, auth.Cluster) {
 		return nil
 	}
-	c.onDisconnect(a.Quorum.OnHangUp(req))
+	c.onDisconnect(func() func() { return a.Quorum.Connected(req) })
 	return a.Quorum.Exchange(c.Context(), req)
 }

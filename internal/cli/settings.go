@@ -17,6 +17,7 @@ type settingFlags struct {
 	set                   []string
 	sync                  bool
 	console               node.ConsoleOptions
+	given                 func(flag string) bool
 }
 
 func (f *settingFlags) addTo(cmd *cobra.Command) {
@@ -25,7 +26,8 @@ func (f *settingFlags) addTo(cmd *cobra.Command) {
 	flags.StringVar(&f.dataDir, "data-dir", "", "the data `directory` (default ./millrace-data)")
 	flags.StringVar(&f.listen, "listen", "", "the `host:port` of the first client listener (default 127.0.0.1:9092)")
 	flags.StringArrayVar(&f.set, "set", nil, "one setting as `key=value`; may be repeated")
-	flags.BoolVar(&f.sync, "sync", false, "put every write on disk before acknowledging it (log.flush.interval.messages=1)")
+	flags.BoolVar(&f.sync, "sync", true, "put every write on disk before acknowledging it; with --sync=false a power cut can lose the last writes")
+	f.given = flags.Changed
 	flags.StringVar(&f.console.Address, "console", "127.0.0.1:9080", "the `host:port` of the web console, health checks and metrics, or off")
 	flags.StringArrayVar(&f.console.Hosts, "console-host", nil, "another `name` that the console answers to; may be repeated")
 	flags.BoolVar(&f.console.Public, "console-public", false, "let the console listen beyond loopback even if nobody has to log in")
@@ -61,8 +63,8 @@ func (f *settingFlags) load(args []string) (*config.Node, error) {
 		}
 		sources.Flags[key] = value
 	}
-	if f.sync {
-		sources.Flags["log.flush.interval.messages"] = "1"
+	if f.given("sync") {
+		sources.Flags[config.SyncSetting] = config.SyncValue(f.sync)
 	}
 	return config.Load(sources)
 }

@@ -11,7 +11,7 @@ var (
 		"Whether asking for a missing topic's metadata creates it.")
 	DeleteTopicEnable = broker("delete.topic.enable", boolean(), "true",
 		"Whether topics can be deleted.")
-	MaxPartitions = broker("max.partitions", integer(1), "1000000",
+	MaxPartitions = broker("max.partitions", integer(1), "500000",
 		"The most partitions in all topics together.", dynamic, shared)
 	MaxDescribedPartitions = broker("max.request.partition.size.limit", integer(1), "2000",
 		"The most partitions on one page of DescribeTopicPartitions.")

@@ -41,6 +41,19 @@ var (
 	logDirsThrottle = broker("replica.alter.log.dirs.io.max.bytes.per.second", long(0), unlimited, "", dynamic, inert)
 )
 
+// The settings of the data directory.
+var (
+	JournalBytes = broker("log.journal.bytes", long(64<<10), "33554432",
+		"The most disk space for the journal, through which small writes to many partitions share one sync.")
+	ReserveBytes = broker("log.dir.reserve.bytes", long(64<<10), "8388608",
+		"Disk space that is set aside so that a node with a full disk can still start, and delete topics.")
+	LogDirStallTimeout = broker("log.dir.stall.timeout.ms", millis(long(1)), "15000",
+		"How long a call to the disk may take before its replica, or the whole broker, gives up leadership.")
+	ScrubInterval = broker("log.scrub.interval.ms", millis(long(1)), "86400000",
+		"How often every stored record is read and verified.")
+	ScrubRate = broker("log.scrub.bytes.per.second", long(1024), "8388608", "The pace of that reading.", dynamic)
+)
+
 // The settings of the work done on logs in the background.
 var (
 	RetentionCheckInterval = broker("log.retention.check.interval.ms", millis(long(1)), "300000",

@@ -37,10 +37,10 @@ var (
 		"How long compaction keeps a tombstone.", from("log.cleaner.delete.retention.ms"))
 	FileDeleteDelayMs = topic("file.delete.delay.ms", long(0), "60000",
 		"Always met: a deleted segment's file goes as soon as no fetch is reading it.", from("log.segment.delete.delay.ms"))
-	FlushMessages = topic("flush.messages", long(1), unlimited,
-		"Sync the log after this many records; 1 syncs before every acknowledgement.", from("log.flush.interval.messages"))
+	FlushMessages = topic("flush.messages", long(1), "1",
+		"Sync the log after this many records. With 1 every write is on disk before it is acknowledged or read; any more opts out of that. If only `flush.ms` is set, above 0, there is no such count.", from("log.flush.interval.messages"))
 	FlushMs = topic("flush.ms", long(0), unlimited,
-		"Sync the log once a record has been unsynced this long.",
+		"Sync the log once a record has been unsynced this long. Setting it opts out of syncing every write, unless `flush.messages` is set to 1.",
 		fromUnit("log.flush.interval.ms", 1, null), from("log.flush.scheduler.interval.ms"))
 	IndexIntervalBytes = topic("index.interval.bytes", integer(0), "4096",
 		"Bytes of log between index entries.", from("log.index.interval.bytes"))
@@ -137,4 +137,15 @@ func checkTopic(v *Values) error {
 		return fmt.Errorf("min.compaction.lag.ms (%d) is above max.compaction.lag.ms (%d); lower it", least, most)
 	}
 	return nil
+}
+
+// SyncSetting is the broker setting that says whether topics sync every write.
+const SyncSetting = "log.flush.interval.messages"
+
+// SyncValue returns the value of SyncSetting that turns syncing on or off.
+func SyncValue(sync bool) string {
+	if sync {
+		return "1"
+	}
+	return unlimited
 }

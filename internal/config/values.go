@@ -83,7 +83,23 @@ func (v *Values) resolve(d *definition) (string, Source) {
 			return scaled(text, p.scale), source
 		}
 	}
+	if d.name == flushMessages && v.syncsByTime() {
+		return unlimited, Default
+	}
 	return v.fallback(d), Default
+}
+
+const flushMessages = "flush.messages"
+
+// syncsByTime reports whether someone chose a delay for syncs. The scheduler's interval,
+// which also bounds that delay, is in many files that mean no such thing.
+func (v *Values) syncsByTime() bool {
+	text, source := v.find(Topic, "flush.ms")
+	if source == Default {
+		text, source = v.find(Broker, "log.flush.interval.ms")
+	}
+	ms, err := strconv.ParseInt(text, 10, 64)
+	return source != Default && err == nil && ms > 0
 }
 
 func scaled(text string, scale int64) string {

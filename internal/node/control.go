@@ -3,6 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
@@ -46,26 +47,56 @@ func (n *Node) onImage(listener func(*metadata.Image, *metadata.Delta)) {
 	n.control.quorum.OnImage(listener)
 }
 
-func (n *Node) startControl() error {
-	c := &n.control
-	c.incarnation = protocol.NewUUID()
-	dir := filepath.Join(n.dir.path, metadataDir)
+func (n *Node) openQuorum(rejoining bool) (*quorum.Quorum, error) {
 	q, err := quorum.Open(quorum.Config{
-		Self: n.member(), Incarnation: c.incarnation, Reads: n.reads,
+		Self: n.member(), Incarnation: n.control.incarnation, Reads: n.reads, Rejoining: rejoining,
 		ClusterID: cmp.Or(n.dir.ClusterID, n.cfg.ClusterID), Voters: n.cfg.Voters,
 		ElectionTimeout: config.QuorumElectionTimeout.Get(n.cfg.Values),
 		SnapshotBytes:   config.MetadataSnapshotBytes.Get(n.cfg.Values),
-		FS:              n.fs, Dir: dir, Dialer: n.security.controllers, Network: n.network, Logger: n.log, Fail: n.fail,
+		FS:              n.disk.reserve, Dir: filepath.Join(n.dir.path, metadataDir), Format2: n.dir.Format >= dataFormat, Full: n.disk.reserve.Spent,
+		Dialer: n.security.controllers, Network: n.network, Logger: n.log, Fail: n.fail,
 	})
+	if err == nil && !rejoining && !n.dir.ClusterID.IsZero() && q.ClusterID().IsZero() {
+		// Founding afresh would make every partition here look like a deleted one.
+		return nil, errors.Join(fmt.Errorf("the metadata log in %q is missing (%w); restore the data directory from a backup or, "+
+			"if the cluster has other voters, start this node on an empty one", filepath.Join(n.dir.path, metadataDir), quorum.ErrDamaged), q.Close())
+	}
+	return q, err
+}
+
+// canRejoin reports whether a majority of the voters is left without this node.
+func (n *Node) canRejoin() bool {
+	return !n.dir.ClusterID.IsZero() && n.dir.Format >= dataFormat && (!n.cfg.IsController || len(n.cfg.Voters) > 2)
+}
+
+// rejoinQuorum sets a damaged metadata log aside, and copies it again from the quorum.
+// The node has forgotten its votes, so it does that as a new member.
+func (n *Node) rejoinQuorum(cause error) (*quorum.Quorum, error) {
+	dir := filepath.Join(n.dir.path, metadataDir)
+	n.log.Error("The metadata log is damaged, and will be copied again from the other nodes", "kept", dir+".damaged", "cause", cause)
+	if err := n.dir.change(func() { n.dir.MemberID = protocol.NewUUID() }); err != nil {
+		return nil, err
+	}
+	disk := n.disk.reserve
+	if names, _ := disk.List(dir); len(names) > 0 {
+		if err := errors.Join(disk.RemoveAll(dir+".damaged"), disk.Rename(dir, dir+".damaged"), disk.SyncDir(n.dir.path)); err != nil {
+			return nil, n.dir.unusable(err)
+		}
+	}
+	return n.openQuorum(true)
+}
+
+func (n *Node) startControl() error {
+	c := &n.control
+	c.incarnation = protocol.NewUUID()
+	q, err := n.openQuorum(false)
+	if errors.Is(err, quorum.ErrDamaged) && n.canRejoin() {
+		q, err = n.rejoinQuorum(err)
+	}
 	if err != nil {
 		return err
 	}
 	n.onStop(func(context.Context) error { return q.Close() })
-	if !n.dir.ClusterID.IsZero() && q.ClusterID().IsZero() {
-		// Founding afresh would make every partition here look like a deleted one.
-		return fmt.Errorf("the metadata log in %q is missing; restore the data directory from a backup or, "+
-			"if the cluster has other voters, start this node on an empty one", dir)
-	}
 	c.quorum = q
 	c.peers = peer.NewRouter(peer.Config{
 		NodeID: n.cfg.ID, Listener: n.cfg.InterBroker, Local: n.api, Cluster: q,
@@ -80,7 +111,7 @@ func (n *Node) startControl() error {
 }
 
 func (n *Node) member() quorum.Member {
-	m := quorum.Member{NodeID: n.cfg.ID, Directory: n.dir.DirectoryID, Controller: n.cfg.IsController}
+	m := quorum.Member{NodeID: n.cfg.ID, Directory: cmp.Or(n.dir.MemberID, n.dir.DirectoryID), Controller: n.cfg.IsController}
 	name := n.cfg.InterBroker
 	if m.Controller {
 		name = n.cfg.ControllerListener
@@ -108,6 +139,9 @@ func (n *Node) join(ctx context.Context) error {
 	if err == nil && n.cfg.IsBroker {
 		err = n.register(ctx)
 	}
+	if err == nil {
+		n.startUpkeep()
+	}
 	return cmp.Or(n.Err(), err)
 }
 
@@ -126,7 +160,7 @@ func (n *Node) joinQuorum(ctx context.Context) error {
 		}
 		return err
 	}
-	return n.dir.setClusterID(q.ClusterID())
+	return n.dir.setClusterID(q.ClusterID(), q.Founding())
 }
 
 // leave runs the controlled shutdown and leaves the quorum. It is called even if

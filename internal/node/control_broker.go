@@ -23,7 +23,7 @@ func (n *Node) startLifecycle() (err error) {
 		return fmt.Errorf("a lease of %s would end between heartbeats that are %s apart; raise %s or lower %s",
 			timing.SessionTimeout, timing.HeartbeatInterval, config.BrokerSessionTimeout.Name(), config.BrokerHeartbeatInterval.Name())
 	}
-	c.marks = lifecycle.Marks{FS: n.fs, Dir: n.dir.path}
+	c.marks = lifecycle.Marks{FS: n.disk.reserve, Dir: n.dir.path}
 	if c.predecessor, err = c.marks.Take(); err != nil {
 		return n.dir.unusable(err)
 	}
@@ -33,6 +33,7 @@ func (n *Node) startLifecycle() (err error) {
 		Timing: timing, Logger: n.log, MetadataOffset: c.applied.Load,
 		Connect: func() lifecycle.Channel { return c.peers.Channel() },
 	})
+	n.disk.lifecycle.Store(c.lifecycle)
 	return nil
 }
 
@@ -68,7 +69,8 @@ func (n *Node) register(ctx context.Context) error {
 func (n *Node) registration() lifecycle.Registration {
 	r := lifecycle.Registration{
 		BrokerID: n.cfg.ID, ClusterID: n.control.quorum.ClusterID(), Rack: n.cfg.Rack,
-		Incarnation: n.control.incarnation, Directory: n.dir.DirectoryID, Previous: n.control.predecessor,
+		Incarnation: n.control.incarnation, Directory: n.dir.DirectoryID, Member: n.dir.MemberID,
+		Previous: n.control.predecessor, Logs: n.replicas.manager.Vouch(),
 	}
 	for _, l := range n.cfg.Listeners {
 		if !l.Controller {

@@ -10,15 +10,17 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/millrace-io/millrace/internal/cluster/quorum"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 const (
-	// dataFormat numbers the layout of everything in a data directory.
-	dataFormat   = 1
-	identityFile = "millrace.json"
+	// A directory starts in format 1, and enters format 2, with its journal and inventory,
+	// once the cluster is at version 2.
+	firstFormat, dataFormat = 1, 2
+	identityFile            = "millrace.json"
 )
 
 // identity says whose a data directory is. It is JSON so that an operator, and
@@ -29,26 +31,31 @@ type identity struct {
 	DirectoryID protocol.UUID `json:"directoryId"`
 	// ClusterID is zero until the node has founded or joined a cluster.
 	ClusterID protocol.UUID `json:"clusterId,omitzero"`
+	// Founding tells that cluster from a later one with the same id.
+	Founding protocol.UUID `json:"founding,omitzero"`
+	// MemberID stands for DirectoryID in the quorum once a metadata log has been lost.
+	MemberID protocol.UUID `json:"memberId,omitzero"`
 }
 
 // dataDir is a locked and formatted data directory.
 type dataDir struct {
 	identity
-	path  string
-	fresh bool // Formatted by this start.
-	fs    vfs.FS
+	path   string
+	fresh  bool // Formatted by this start.
+	fs     vfs.FS
+	saving vfs.Mutex
 }
 
 func (n *Node) openDataDir() error {
-	d := &dataDir{path: n.cfg.DataDir, fs: n.fs}
-	if err := vfs.MakeDir(n.fs, d.path); err != nil {
+	d := &dataDir{path: n.cfg.DataDir, fs: n.disk.reserve}
+	if err := vfs.MakeDir(n.disk.reserve, d.path); err != nil {
 		return d.unusable(err)
 	}
 	// Look before locking, so that another program's directory stays untouched.
 	if err := d.checkOurs(); err != nil {
 		return err
 	}
-	lock, err := n.fs.Lock(d.path)
+	lock, err := n.disk.reserve.Lock(d.path)
 	if errors.Is(err, vfs.ErrLocked) {
 		return fmt.Errorf("data directory %q is in use by another Millrace; stop that one, or choose another with --data-dir", d.path)
 	}
@@ -98,7 +105,7 @@ func (d *dataDir) load(nodeID int32) error {
 	file := filepath.Join(d.path, identityFile)
 	text, err := vfs.ReadFile(d.fs, file)
 	if errors.Is(err, fs.ErrNotExist) {
-		d.identity, d.fresh = identity{Format: dataFormat, NodeID: nodeID, DirectoryID: protocol.NewUUID()}, true
+		d.identity, d.fresh = identity{Format: firstFormat, NodeID: nodeID, DirectoryID: protocol.NewUUID()}, true
 		return d.save()
 	}
 	if err != nil {
@@ -117,15 +124,26 @@ func (d *dataDir) load(nodeID int32) error {
 }
 
 // setClusterID ties the directory to a cluster for good.
-func (d *dataDir) setClusterID(id protocol.UUID) error {
+func (d *dataDir) setClusterID(id, founding protocol.UUID) error {
 	switch {
+	case d.ClusterID == id && d.Founding != founding:
+		return quorum.ErrRefounded
 	case d.ClusterID == id:
 		return nil
 	case !d.ClusterID.IsZero():
 		return fmt.Errorf("data directory %q belongs to cluster %s, not %s; correct controller.quorum.voters, or choose an empty directory",
 			d.path, d.ClusterID, id)
 	}
-	d.ClusterID = id
+	return d.change(func() { d.ClusterID, d.Founding = id, founding })
+}
+
+// enterFormat2 keeps older builds out, which would not read the journal.
+func (d *dataDir) enterFormat2() error { return d.change(func() { d.Format = dataFormat }) }
+
+func (d *dataDir) change(edit func()) error {
+	d.saving.Lock()
+	defer d.saving.Unlock()
+	edit()
 	return d.save()
 }
 

@@ -289,7 +289,10 @@ func TestOnlyUsedOffsetPartitionsTakeSpace(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			return len(names)
+			return len(slices.DeleteFunc(names, func(name string) bool {
+				_, err := c.Disk(1).List("/data/" + name)
+				return err != nil
+			}))
 		}
 		g, before := dialGroupOffsets(c, 1), entries()
 		g.createTopic()

@@ -35,7 +35,7 @@ type Options struct {
 // Node is a running broker, controller or both.
 type Node struct {
 	cfg     *config.Node // With the ports that were really bound.
-	fs      vfs.FS
+	disk    disk
 	network transport.Network
 	log     *slog.Logger
 	level   logLevel
@@ -66,12 +66,9 @@ type Node struct {
 // Start returns once the node serves clients. Ctx bounds only the start.
 func Start(ctx context.Context, o Options) (*Node, error) {
 	cfg := *o.Config
-	n := &Node{cfg: &cfg, fs: o.FS, network: o.Network, log: o.Logger, api: api.NewServer(), failed: make(chan struct{})}
+	n := &Node{cfg: &cfg, network: o.Network, log: o.Logger, api: api.NewServer(), failed: make(chan struct{})}
 	n.descriptionStore, n.web.options = o.DescriptionStore, o.Console
 	n.reads = cmp.Or(o.Reads, metadata.NewestVersion)
-	if n.fs == nil {
-		n.fs = vfs.OS{}
-	}
 	if n.network == nil {
 		n.network = transport.TCP{}
 	}
@@ -79,6 +76,7 @@ func Start(ctx context.Context, o Options) (*Node, error) {
 		n.log = slog.New(slog.DiscardHandler)
 	}
 	n.log = slog.New(levelled{n.log.Handler(), &n.level})
+	n.watchDisk(cmp.Or[vfs.FS](o.FS, vfs.OS{}))
 	for _, notice := range cfg.Notices {
 		n.log.Info(notice)
 	}

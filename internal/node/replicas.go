@@ -6,6 +6,7 @@ import (
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/replica"
+	"github.com/millrace-io/millrace/internal/replica/follow"
 )
 
 // replicas holds the node's partitions.
@@ -19,7 +20,8 @@ func (n *Node) startReplicas() error {
 	}
 	m, err := replica.Open(replica.Options{
 		NodeID: n.cfg.ID, Incarnation: n.control.incarnation, Settings: n.cfg.Values,
-		FS: n.fs, Dir: n.dir.path, MaxOpenFiles: logFileBudget(),
+		FS: n.disk.watched, Reserve: n.disk.reserve, Format2: n.dir.Format >= dataFormat, EnterFormat2: n.dir.enterFormat2,
+		Leased: n.control.lifecycle.Leased, Dir: n.dir.path, MaxOpenFiles: logFileBudget(),
 		Peers: replicaPeers{n.control.peers}, Logger: n.log,
 		DiskFailed: func() { n.control.lifecycle.DirectoryFailed(n.dir.DirectoryID) },
 	})
@@ -27,6 +29,7 @@ func (n *Node) startReplicas() error {
 		return err
 	}
 	n.replicas.manager = m
+	n.disk.replicas.Store(m)
 	n.onImage(m.Apply)
 	n.onStop(func(context.Context) error {
 		err := m.Close()
@@ -42,6 +45,6 @@ func logFileBudget() int { return int(min(max(openFileLimit()/2, 16), 1<<16)) }
 
 type replicaPeers struct{ *peer.Router }
 
-func (p replicaPeers) Dial(ctx context.Context, id int32) (replica.Conn, error) {
+func (p replicaPeers) Dial(ctx context.Context, id int32) (follow.Conn, error) {
 	return p.Router.Dial(ctx, id)
 }

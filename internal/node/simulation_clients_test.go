@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -78,7 +80,7 @@ func simProduce(b *batch.Builder, partition int32, value string) *kmsg.ProduceRe
 // that a deposed leader is never short of something to acknowledge.
 func (c *simClient) write(id, partition int32) {
 	for n := 0; c.ctx.Err() == nil; n++ {
-		c.nap(400)
+		c.nap(900)
 		value, sent := fmt.Sprintf("plain %d/%d/%d", id, partition, n), time.Now()
 		req := simProduce(new(batch.Builder), partition, value)
 		if c.dice.IntN(4) == 0 {
@@ -114,14 +116,15 @@ func (c *simClient) transact() {
 			continue
 		}
 		p := simProducer{simClient: c, id: init.ProducerID, epoch: init.ProducerEpoch, v2: c.dice.IntN(2) == 0}
-		for n++; p.transaction(fmt.Sprint("txn ", n), c.dice.IntN(3) > 0); n++ {
+		for n++; p.transaction(n, c.dice.IntN(3) > 0); n++ {
 			c.nap(600)
 		}
 	}
 }
 
-func (p *simProducer) transaction(value string, commit bool) bool {
-	produceVersion, endVersion := int16(12), int16(5)
+// transaction writes to every partition, and commits its own number as an offset.
+func (p *simProducer) transaction(n int, commit bool) bool {
+	value, produceVersion, endVersion := fmt.Sprint("txn ", n), int16(12), int16(5)
 	if !p.v2 {
 		produceVersion, endVersion = 11, 4
 		if _, ok := simInsist(p.simClient, &kmsg.AddPartitionsToTxnRequest{
@@ -130,6 +133,17 @@ func (p *simProducer) transaction(value string, commit bool) bool {
 		}, func(r *kmsg.AddPartitionsToTxnResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode }); !ok {
 			return false
 		}
+		if _, ok := simInsist(p.simClient, &kmsg.AddOffsetsToTxnRequest{
+			Version: 3, TransactionalID: simTransactionalID, ProducerID: p.id, ProducerEpoch: p.epoch, Group: simTransactionalID,
+		}, func(r *kmsg.AddOffsetsToTxnResponse) int16 { return r.ErrorCode }); !ok {
+			return false
+		}
+	}
+	if _, ok := simInsist(p.simClient, &kmsg.TxnOffsetCommitRequest{
+		Version: endVersion, TransactionalID: simTransactionalID, Group: simTransactionalID, ProducerID: p.id, ProducerEpoch: p.epoch, Generation: -1,
+		Topics: []kmsg.TxnOffsetCommitRequestTopic{{Topic: simTopic, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Offset: int64(n)}}}},
+	}, func(r *kmsg.TxnOffsetCommitResponse) int16 { return r.Topics[0].Partitions[0].ErrorCode }); !ok {
+		return false
 	}
 	for partition := range int32(simPartitions) {
 		var b batch.Builder
@@ -163,7 +177,7 @@ func (s *simulation) watch(ctx context.Context) {
 			readers = append(readers, &simReader{node: id, partition: partition}, &simReader{node: id, partition: partition, isolation: 1})
 		}
 	}
-	for ; ctx.Err() == nil; time.Sleep(700 * time.Millisecond) {
+	for ; ctx.Err() == nil; time.Sleep(1500 * time.Millisecond) {
 		for _, r := range readers {
 			s.read(r)
 		}
@@ -180,34 +194,38 @@ type simReader struct {
 
 // read shows the ledger all that a replica will serve from the reader's offset on.
 func (s *simulation) read(r *simReader) {
+	s.fetchAll(r.node, simTopic, r.partition, r.isolation, &r.offset, func(record *kgo.Record) { s.ledger.read(r, record) })
+}
+
+func (s *simulation) fetchAll(node int32, topic string, partition int32, isolation int8, offset *int64, visit func(*kgo.Record)) {
 	for {
 		req, asked := kmsg.NewPtrFetchRequest(), kmsg.NewFetchRequestTopicPartition()
-		asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = r.partition, r.offset, 1<<20
-		req.Version, req.IsolationLevel = 12, r.isolation
-		req.Topics = []kmsg.FetchRequestTopic{{Topic: simTopic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
-		resp, ok := simAsk[*kmsg.FetchResponse](s, r.node, req)
+		asked.Partition, asked.FetchOffset, asked.PartitionMaxBytes = partition, *offset, 1<<20
+		req.Version, req.IsolationLevel = 12, isolation
+		req.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{asked}}}
+		resp, ok := simAsk[*kmsg.FetchResponse](s, node, req)
 		if !ok {
 			return
 		}
 		p := &resp.Topics[0].Partitions[0]
 		// The client's own code decides what is aborted.
 		fetched, next := kgo.ProcessFetchPartition(kgo.ProcessFetchPartitionOpts{
-			Offset: r.offset, KeepControlRecords: true,
-			IsolationLevel: [...]kgo.IsolationLevel{kgo.ReadUncommitted(), kgo.ReadCommitted()}[r.isolation],
+			Offset: *offset, KeepControlRecords: true,
+			IsolationLevel: [...]kgo.IsolationLevel{kgo.ReadUncommitted(), kgo.ReadCommitted()}[isolation],
 		}, p, kgo.DefaultDecompressor(), nil)
 		for _, record := range fetched.Records {
-			s.ledger.read(r, record)
+			visit(record)
 		}
-		if next <= r.offset {
+		if next <= *offset {
 			return
 		}
-		r.offset = next
+		*offset = next
 	}
 }
 
 // audit reads every replica whole, once the cluster is quiet.
 func (s *simulation) audit() {
-	time.Sleep(15 * time.Second) // An abandoned transaction times out.
+	time.Sleep(9 * time.Second) // An abandoned transaction times out.
 	for id := int32(1); id <= simNodes; id++ {
 		seen := map[string]int{}
 		for partition := range int32(simPartitions) {
@@ -220,5 +238,13 @@ func (s *simulation) audit() {
 			}
 		}
 		s.ledger.expectTransactions(id, seen)
+		last := int64(-1)
+		for value := range seen {
+			n, _ := strconv.ParseInt(strings.TrimPrefix(value, "txn "), 10, 64)
+			last = max(last, n)
+		}
+		if offset, ok := s.newClient(s.t.Context(), 0).fetchOffset(simTransactionalID); !ok || offset != last {
+			s.ledger.failf("the last transaction on node %d is %d, but the offset is %d (%v)", id, last, offset, ok)
+		}
 	}
 }

@@ -34,6 +34,8 @@ type simLedger struct {
 	outcomes     map[string]simOutcome
 	writes       [simPartitions]int
 	commits      int
+	offsets      int
+	disturbed    bool
 	minority     int32
 	minorityFrom time.Time
 }
@@ -106,15 +108,18 @@ func (l *simLedger) read(r *simReader, record *kgo.Record) {
 }
 
 // expectProgress checks that service has resumed, so that no run passes by doing nothing.
-func (l *simLedger) expectProgress(wait func()) {
-	l.mu.Lock()
-	l.writes, l.commits = [simPartitions]int{}, 0
-	l.mu.Unlock()
-	wait()
+func (l *simLedger) expectProgress() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if min(l.writes[0], l.writes[1], l.writes[2], l.commits) == 0 {
-		l.failf("the repaired cluster took %v writes and %d commits", l.writes, l.commits)
+	l.writes, l.commits, l.offsets = [simPartitions]int{}, 0, 0
+	for waited := 0; min(l.writes[0], l.writes[1], l.writes[2], l.commits, l.offsets) == 0; waited++ {
+		if waited == 30 {
+			l.failf("the repaired cluster took %v writes, %d transactions and %d offsets", l.writes, l.commits, l.offsets)
+			return
+		}
+		l.mu.Unlock()
+		time.Sleep(time.Second)
+		l.mu.Lock()
 	}
 }
 
@@ -124,6 +129,25 @@ func (l *simLedger) expectEnd(id, partition int32, end int64) {
 	if last := l.ends[partition] - 1; end <= last {
 		l.failf("partition %d ends at %d on node %d, but offset %d was %s", partition, end, id, last, l.records[simPlace{partition, last}].source)
 	}
+}
+
+func (l *simLedger) offsetCommitted() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.offsets++
+}
+
+func (l *simLedger) setDisturbed(disturbed bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.disturbed = disturbed
+}
+
+// calm reports whether every node can hear from every other.
+func (l *simLedger) calm() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !l.disturbed
 }
 
 // expectTransactions checks that each is whole or absent, and whole if committed.

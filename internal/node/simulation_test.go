@@ -17,12 +17,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/node/nodetest"
-	"github.com/millrace-io/millrace/internal/storage/vfs"
 )
 
 var (
-	simSeeds     = flag.Uint64("seeds", 8, "how many seeds TestSimulation runs")
+	simSeeds     = flag.Uint64("seeds", 10, "how many seeds TestSimulation runs")
 	simFirstSeed = flag.Uint64("first-seed", 1, "the first seed that TestSimulation runs")
 )
 
@@ -30,18 +31,20 @@ const (
 	simTopic      = "events"
 	simPartitions = 3
 	simNodes      = 3
-	simFaults     = 8
+	simFaults     = 5
 )
 
 // TestSimulation runs three whole nodes under load and faults. It checks that no
-// acknowledged write is lost, that replicas never differ below the high watermark,
-// that no aborted record is read, and that a minority acknowledges nothing.
+// acknowledged write or offset is lost, that replicas never differ below the high
+// watermark, that a transaction's records and offset stand or fall together, that no
+// deleted key returns, and that a minority acknowledges nothing.
 //
 // A seed fixes the dice but not the order of goroutines, so a failure may take a
 // few runs to repeat.
 func TestSimulation(t *testing.T) {
 	for seed := *simFirstSeed; seed < *simFirstSeed+*simSeeds; seed++ {
 		t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			t.Parallel()
 			synctest.Test(t, func(t *testing.T) { newSimulation(t, seed).run() })
 		})
 	}
@@ -66,9 +69,12 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 		"replica.lag.time.max.ms=2000", "replica.socket.timeout.ms=3000", "replica.fetch.backoff.ms=200",
 		"transaction.state.log.num.partitions=2", "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000",
 		"leader.imbalance.check.interval.seconds=7", "initial.broker.registration.timeout.ms=600000",
+		"offsets.topic.num.partitions=2", "log.cleaner.backoff.ms=2000", "log.cleaner.dedupe.buffer.size=1048576",
+		"log.dir.stall.timeout.ms=3000", "metadata.log.max.record.bytes.between.snapshots=20000", "log.journal.bytes=65536",
+		fmt.Sprint("log.scrub.interval.ms=", simScrubInterval.Milliseconds()),
 	}
-	if s.synced = s.dice.IntN(3) == 0; s.synced {
-		settings = append(settings, "log.flush.interval.messages=1")
+	if s.synced = s.dice.IntN(5) > 0; !s.synced {
+		settings = append(settings, config.SyncSetting+"="+config.SyncValue(false))
 	}
 	s.cluster = nodetest.Start(t, simNodes, settings...)
 	overrides := map[string]*string{"min.insync.replicas": new("2"), "internal.segment.bytes": new("4096")}
@@ -77,7 +83,9 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 	if _, err := admin.CreateTopic(t.Context(), simPartitions, simNodes, overrides, simTopic); err != nil {
 		t.Fatal(err)
 	}
-	if err := admin.FindTxnCoordinators(t.Context(), simTransactionalID).Error(); err != nil {
+	compacted := map[string]*string{"cleanup.policy": new("compact"), "delete.retention.ms": new("1000"), "internal.segment.bytes": new("600")}
+	_, err := admin.CreateTopic(t.Context(), 1, simNodes, compacted, simTable)
+	if err = errors.Join(err, admin.FindTxnCoordinators(t.Context(), simTransactionalID).Error(), admin.FindGroupCoordinators(t.Context(), simGroup).Error()); err != nil {
 		t.Fatal(err)
 	}
 	return s
@@ -92,6 +100,9 @@ func (s *simulation) run() {
 		}
 	}
 	clients.Go(s.newClient(ctx, 1).transact)
+	keys := map[string]simKey{}
+	clients.Go(func() { s.newClient(ctx, 2).update(keys) })
+	clients.Go(s.newClient(ctx, 100).consume)
 	clients.Go(func() { s.watch(ctx) })
 
 	s.pause(3 * time.Second)
@@ -102,11 +113,12 @@ func (s *simulation) run() {
 	}
 	s.repair()
 	s.awaitWhole()
-	s.ledger.expectProgress(func() { time.Sleep(10 * time.Second) })
+	s.ledger.expectProgress()
 	stop()
 	clients.Wait()
 	if !s.t.Failed() {
 		s.audit()
+		s.auditTable(keys)
 	}
 }
 
@@ -123,12 +135,16 @@ func (s *simulation) anyNode() int32 { return 1 + s.dice.Int32N(simNodes) }
 
 func (s *simulation) otherNode(id int32) int32 { return (id+s.dice.Int32N(simNodes-1))%simNodes + 1 }
 
+func (s *simulation) others(id int32) []int32 { return []int32{id%simNodes + 1, (id+1)%simNodes + 1} }
+
 func (s *simulation) cut(from, to int32) {
+	s.ledger.setDisturbed(true)
 	s.note("cut %d -> %d", from, to)
 	s.cluster.Fabric.Cut(nodetest.Host(from), nodetest.Host(to))
 }
 
 func (s *simulation) delay(from, to int32, d time.Duration) {
+	s.ledger.setDisturbed(true)
 	s.note("delay %d -> %d by %v", from, to, d)
 	s.cluster.Fabric.Delay(nodetest.Host(from), nodetest.Host(to), d)
 }
@@ -137,11 +153,11 @@ func (s *simulation) delay(from, to int32, d time.Duration) {
 // on top, so that they combine.
 func (s *simulation) fault() {
 	id := s.anyNode()
-	switch s.dice.IntN(11) {
+	switch s.dice.IntN(19) {
 	case 0, 1:
 		s.stop(id, "kill", func() { s.cluster.Kill(id) })
 	case 2:
-		s.stop(id, "stop", func() { s.cluster.Stop(id) })
+		s.shutDown(id)
 	case 3:
 		s.powerCut(id)
 	case 4:
@@ -158,6 +174,18 @@ func (s *simulation) fault() {
 		s.fillDisk(id)
 	case 9:
 		s.loseRejoin()
+	case 10:
+		s.failWrites(id)
+	case 11:
+		s.failSyncs(id)
+	case 12:
+		s.slowDisk(id)
+	case 13, 14, 15:
+		s.damage(id)
+	case 16:
+		s.loseLastLeader(id)
+	case 17:
+		s.blackout()
 	default:
 		s.repair()
 	}
@@ -174,6 +202,14 @@ func (s *simulation) stop(id int32, how string, end func()) {
 	}
 }
 
+// shutDown stops a node in order, which fails if its disk does.
+func (s *simulation) shutDown(id int32) {
+	s.stop(id, "stop", func() {
+		_ = s.cluster.Node(id).Stop(context.Background())
+		s.cluster.Kill(id)
+	})
+}
+
 func (s *simulation) powerCut(id int32) {
 	crash := func() { s.cluster.Crash(id, s.dice.Uint64()) }
 	if s.synced {
@@ -183,8 +219,8 @@ func (s *simulation) powerCut(id int32) {
 	s.repair()
 	s.awaitWhole()
 	if s.dice.IntN(2) == 0 { // Make it the last replica standing.
-		for _, other := range []int32{id%simNodes + 1, (id+1)%simNodes + 1} {
-			s.fillDisk(other)
+		for _, other := range s.others(id) {
+			s.failWrites(other)
 		}
 		s.pause(8 * time.Second)
 	}
@@ -194,25 +230,27 @@ func (s *simulation) powerCut(id int32) {
 	s.awaitWhole()
 }
 
+// blackout cuts the power of every node at once or, where that may lose writes, kills them.
+func (s *simulation) blackout() {
+	s.note("end every node")
+	var ending sync.WaitGroup
+	for _, id := range s.cluster.IDs() {
+		if seed := s.dice.Uint64() % 3 * s.dice.Uint64(); s.synced {
+			ending.Go(func() { s.cluster.Crash(id, seed) })
+		} else {
+			ending.Go(func() { s.cluster.Kill(id) })
+		}
+	}
+	ending.Wait()
+}
+
 // isolate leaves one node with its clients alone.
 func (s *simulation) isolate(id int32) {
-	for _, other := range []int32{id%simNodes + 1, (id+1)%simNodes + 1} {
+	for _, other := range s.others(id) {
 		s.cut(id, other)
 		s.cut(other, id)
 	}
 	s.ledger.setMinority(id)
-}
-
-// fillDisk fails a node's writes to its partitions, so that it stops following
-// while it still votes and sends heartbeats.
-func (s *simulation) fillDisk(id int32) {
-	s.note("fill the disk of %d", id)
-	s.cluster.Disk(id).Inject(func(op vfs.Op, name string) error {
-		if op == vfs.OpWrite && strings.HasSuffix(name, ".log") && !strings.Contains(name, "__cluster_metadata") {
-			return errors.New("no space left on device")
-		}
-		return nil
-	})
 }
 
 // loseRejoin cuts a leader off from the controller's news at about the moment
@@ -222,7 +260,7 @@ func (s *simulation) loseRejoin() {
 	s.awaitWhole()
 	follower := s.controller()
 	leader := s.otherNode(follower)
-	s.fillDisk(follower)
+	s.failWrites(follower)
 	time.Sleep(4 * time.Second)
 	s.delay(leader, follower, 400*time.Millisecond)
 	s.cluster.Disk(follower).Inject(nil)
@@ -235,9 +273,23 @@ func (s *simulation) repair() {
 	s.note("repair")
 	s.ledger.setMinority(0)
 	s.cluster.Fabric.Heal()
-	var starting sync.WaitGroup
 	for id := int32(1); id <= simNodes; id++ {
 		s.cluster.Disk(id).Inject(nil)
+		s.cluster.Disk(id).SetCapacity(1 << 40)
+		if n := s.cluster.Node(id); n != nil && n.Err() != nil {
+			// Only a node that cannot write its metadata may give up.
+			if !strings.Contains(n.Err().Error(), "cannot write the metadata log") {
+				s.t.Errorf("node %d failed: %v", id, n.Err())
+			}
+			s.cluster.Kill(id)
+		}
+	}
+	s.start(1, 2, 3)
+}
+
+func (s *simulation) start(ids ...int32) {
+	var starting sync.WaitGroup
+	for _, id := range ids {
 		if s.cluster.Node(id) == nil {
 			starting.Go(func() {
 				if err := s.cluster.TryStart(s.t.Context(), id); err != nil {
@@ -275,24 +327,25 @@ func (s *simulation) controller() int32 {
 // awaitWhole waits until every node sees every replica in sync.
 func (s *simulation) awaitWhole() {
 	var lacking string
-	for range 600 {
+	for range 300 {
 		lacking = ""
 		for id := int32(1); id <= simNodes; id++ {
-			resp, ok := simAsk[*kmsg.MetadataResponse](s, id, &kmsg.MetadataRequest{Version: 12})
-			if !ok {
+			n := s.cluster.Node(id)
+			if n == nil || !n.Image().Broker(id).Active() {
 				lacking = fmt.Sprint("node ", id)
 				continue
 			}
-			for _, topic := range resp.Topics {
-				if i := slices.IndexFunc(topic.Partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return len(p.ISR) < simNodes }); i >= 0 {
-					lacking = fmt.Sprintf("%s %+v on node %d", *topic.Topic, topic.Partitions[i], id)
+			for topic := range n.Image().Topics() {
+				if i := slices.IndexFunc(topic.Partitions, func(p *metadata.Partition) bool { return len(p.ISR) < simNodes || len(p.Faults) > 0 }); i >= 0 {
+					lacking = fmt.Sprintf("%s-%d %+v on node %d", topic.Name, i, topic.Partitions[i], id)
 				}
 			}
 		}
 		if lacking == "" || s.t.Failed() {
+			s.ledger.setDisturbed(false)
 			return
 		}
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(250 * time.Millisecond)
 	}
-	s.t.Errorf("a minute after the repair, the cluster still lacks %s", lacking)
+	s.t.Errorf("long after the repair, the cluster still lacks %s", lacking)
 }

@@ -45,10 +45,10 @@ func (l *Leader) enqueue(s submission) {
 	if q.waiting == nil {
 		q.waiting = map[protocol.PartitionID]submission{}
 	}
-	q.waiting[l.p.id()] = s
+	q.waiting[l.p.ID()] = s
 	if !q.sending {
 		q.sending = true
-		m.tasks.Go(m.sendProposals)
+		m.spawn(m.sendProposals)
 	}
 }
 
@@ -132,15 +132,33 @@ func (m *Manager) alterPartitions(submissions map[protocol.PartitionID]submissio
 }
 
 func (l *Leader) answered(s submission, code int16) {
-	l.p.mu.Lock()
+	if l.p.lockSoon() {
+		l.takeAnswer(s, code)
+		return
+	}
+	l.p.m.spawn(func() {
+		l.p.lock()
+		l.takeAnswer(s, code)
+	})
+}
+
+// takeAnswer releases p.mu.
+func (l *Leader) takeAnswer(s submission, code int16) {
 	defer l.p.mu.Unlock()
 	if l.over() {
 		return
 	}
 	next := l.set.answered(s.proposal, code, s.inDoubt)
 	l.enqueue(submission{leader: l, proposal: next, inDoubt: next == s.proposal})
-	if l.p.log != nil {
+	if l.p.usable() {
 		l.advance(time.Now())
+	}
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
 	}
 }
 

@@ -18,15 +18,15 @@ func (m *Manager) Watch(topic string, fn func(partition int32, l *Leader)) {
 	m.watchers[topic] = append(m.watchers[topic], fn)
 	if t := m.byName[topic]; t != nil {
 		for _, p := range t.partitions {
-			if p != nil && p.leader.Load() != nil {
-				fn(p.index, p.leader.Load())
+			if p != nil && p.role.Load().leader != nil {
+				fn(p.index, p.role.Load().leader)
 			}
 		}
 	}
 }
 
 // Apply takes up the roles that an image gives this broker. Delta is its
-// difference from the image before.
+// difference from the image before. It waits for no disk.
 func (m *Manager) Apply(image *metadata.Image, delta *metadata.Delta) {
 	m.applying.Lock()
 	defer m.applying.Unlock()
@@ -68,15 +68,21 @@ func (m *Manager) Apply(image *metadata.Image, delta *metadata.Delta) {
 	}
 	if len(delta.Brokers) > 0 {
 		// A leader may be waiting for a follower that is no longer eligible.
-		for _, p := range m.partitions() {
-			p.review()
-		}
+		m.reviewLeaders()
 	}
 	// Metadata has caught up, so what it has not claimed was deleted or moved.
 	for id := range m.stored {
-		m.discard(&Partition{m: m, topic: &topic{id: id.TopicID}, index: id.Partition, stored: true})
+		p := m.newPartition(&topic{id: id.TopicID}, id.Partition)
+		m.discard(p)
 	}
 	m.stored = nil
+	if next.reportsHealth() && !m.keeping {
+		m.keeping = true
+		m.spawn(m.keepDurable)
+		for _, p := range m.partitions() {
+			p.poke() // It may have a fault that could not be told before.
+		}
+	}
 	// A follower that was ahead of this broker's metadata may be waiting for it.
 	m.sessions.wakeFollowers()
 }
@@ -131,9 +137,11 @@ func (m *Manager) applyTopic(change metadata.TopicDelta) {
 }
 
 func (m *Manager) newPartition(t *topic, index int32) *Partition {
-	p := &Partition{m: m, topic: t, index: index, epoch: -1, flush: flushState{gate: unknown}}
-	p.stored, p.predecessor = m.stored[p.id()], m.trash.find(p.id())
-	delete(m.stored, p.id())
+	p := &Partition{m: m, topic: t, index: index, epoch: -1, adopted: noRole, flush: flushState{gate: unknown}}
+	p.role.Store(noRole)
+	p.condition.Store(healthy)
+	p.stored, p.predecessor = m.stored[p.ID()], m.trash.find(p.ID())
+	delete(m.stored, p.ID())
 	return p
 }
 
@@ -144,7 +152,7 @@ func (m *Manager) configure(t *topic, state *metadata.Topic) {
 	t.settings.Store(&lazySettings{values: state.Settings(m.settings.Load().values)})
 	for _, p := range t.partitions {
 		if p != nil {
-			p.reconfigure()
+			p.poke()
 		}
 	}
 }
@@ -169,28 +177,40 @@ func (m *Manager) dropTopic(id protocol.UUID) {
 
 func (m *Manager) drop(p *Partition, reason error) {
 	m.assign(p, nil)
-	p.retire(reason)
+	p.role.Store(&role{retired: reason})
+	p.poke()
 	m.discard(p)
 }
 
 // assign gives a partition its role, which is none if state is nil.
 func (m *Manager) assign(p *Partition, state *metadata.Partition) {
-	var source *fetcher
-	if state != nil && state.Leader != m.opts.NodeID && state.Leader != metadata.NoLeader {
-		source = m.fetcherFor(state.Leader, p)
+	old, next := p.role.Load(), &role{state: state}
+	newEpoch := state != nil && (old.state == nil || old.state.LeaderEpoch != state.LeaderEpoch)
+	switch {
+	case state == nil || state.Leader == metadata.NoLeader:
+	case state.Leader != m.opts.NodeID:
+		next.source = m.fetcherFor(state.Leader, p).Fetcher
+	case old.leader == nil || newEpoch:
+		next.leader = &Leader{p: p, epoch: state.LeaderEpoch, set: replicaSet{self: m.opts.NodeID}}
+	default:
+		next.leader = old.leader
 	}
-	led, followed := p.leader.Load(), p.source
-	newEpoch := p.assume(state, source)
+	p.role.Store(next)
+	p.poke()
+	m.consider(p)
 
-	if followed != nil && followed != source {
-		m.unfollow(followed, p)
+	if old.source != nil && old.source != next.source {
+		m.unfollow(old.source.Leader(), p)
 	}
-	if source != nil && (followed != source || newEpoch) {
-		source.follow(p, followed != source)
+	if next.source != nil && old.source != next.source {
+		m.fetcherFor(state.Leader, p).count++
 	}
-	if l := p.leader.Load(); l != led {
+	if next.source != nil && (old.source != next.source || newEpoch) {
+		next.source.Follow(p)
+	}
+	if next.leader != old.leader {
 		for _, fn := range m.watchers[p.topic.name] {
-			fn(p.index, l)
+			fn(p.index, next.leader)
 		}
 	}
 }

@@ -1,14 +1,13 @@
 package replica
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/storage/commitlog"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
 )
 
 const (
@@ -22,11 +21,7 @@ const (
 // startChores starts the periodic work. Each kind has its own goroutine, so a long
 // compaction delays neither retention nor the eviction of a stuck follower.
 func (m *Manager) startChores() {
-	m.every(func(s *brokerSettings) time.Duration { return s.maxLag / 2 }, func() {
-		for _, p := range m.partitions() {
-			p.review()
-		}
-	})
+	m.every(func(s *brokerSettings) time.Duration { return s.maxLag / 2 }, m.reviewLeaders)
 	m.every(func(*brokerSettings) time.Duration { return tidyInterval }, m.tidy)
 	m.every(func(s *brokerSettings) time.Duration {
 		return min(config.RetentionCheckInterval.Get(s.values), config.ProducerIDExpirationCheckInterval.Get(s.values))
@@ -34,11 +29,12 @@ func (m *Manager) startChores() {
 	if config.CleanerEnable.Get(m.opts.Settings) {
 		m.every(func(s *brokerSettings) time.Duration { return config.CleanerBackoff.Get(s.values) }, m.compact)
 	}
+	m.spawn(m.keepScrubbing)
 }
 
 // every runs a chore whenever an interval has passed since it last ended.
 func (m *Manager) every(interval func(*brokerSettings) time.Duration, chore func()) {
-	m.tasks.Go(func() {
+	m.spawn(func() {
 		for last := time.Now(); m.ctx.Err() == nil; {
 			s := m.settings.Load()
 			if sleep(m.ctx, max(interval(s), minChoreInterval)-time.Since(last), s.replaced) {
@@ -49,11 +45,36 @@ func (m *Manager) every(interval func(*brokerSettings) time.Duration, chore func
 	})
 }
 
+// patiently does a chore for a partition that has a log, and reports whether it is done.
+// If that partition's disk hangs, the chore is left to it and the others go on.
+func (m *Manager) patiently(p *Partition, chore func()) bool {
+	if !p.stored && !p.opened.Load() || p.stalls.Load() > 0 || m.ctx.Err() != nil {
+		return false
+	}
+	done := make(chan struct{})
+	m.spawn(func() {
+		defer close(done)
+		chore()
+	})
+	for sleep(m.ctx, time.Second, done) && p.stalls.Load() == 0 {
+	}
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
 // writtenLog opens the log, unless it is known to be empty: then it returns nil.
 func (p *Partition) writtenLog() (*commitlog.Log, error) {
-	p.mu.Lock()
+	p.lock()
 	defer p.mu.Unlock()
-	if p.log == nil && !p.stored {
+	return p.openWritten()
+}
+
+func (p *Partition) openWritten() (*commitlog.Log, error) {
+	if !p.stored && !p.opened.Load() {
 		return nil, nil
 	}
 	if err := p.open(); err != nil {
@@ -62,34 +83,46 @@ func (p *Partition) writtenLog() (*commitlog.Log, error) {
 	return p.log, nil
 }
 
-// choreFailed reports an error, unless it is only that the log has gone.
-func (p *Partition) choreFailed(chore string, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.retired != nil || errors.Is(err, context.Canceled) {
+// choreFailed reports an error, unless it is only that the log has gone. A chore that
+// finds the disk full fails no replica: retention is what frees it.
+func (p *Partition) choreFailed(chore string, log *commitlog.Log, err error) {
+	if errors.Is(err, commitlog.ErrClosed) || errors.Is(err, context.Canceled) {
 		return
 	}
-	if err := p.storageError(err); !p.offline {
+	if log.Err() == nil {
 		p.m.opts.Logger.Warn("Background work on a log failed, and will be tried again", "work", chore, "partition", p.name(), "error", err)
+	}
+	if !vfs.IsFull(err) || log.Err() != nil {
+		p.noteError(log, err)
 	}
 }
 
 func (m *Manager) tidy() {
 	now := time.Now()
 	m.sessions.expire(now)
+	m.restoreReserve()
 	for _, p := range m.partitions() {
-		p.mu.Lock()
-		log := p.log
-		if l := p.leader.Load(); l != nil {
-			l.expireEnrolments(now)
-		}
-		p.mu.Unlock()
-		if log == nil || m.ctx.Err() != nil {
+		if !p.opened.Load() {
 			continue
 		}
-		if err := log.Checkpoint(); err != nil {
-			p.choreFailed("checkpoint", err)
-		}
+		m.patiently(p, func() {
+			p.lock()
+			log, usable := p.log, p.usable()
+			if l := p.leader.Load(); l != nil {
+				l.expireEnrolments(now)
+			}
+			if p.mu.Unlock(); !usable {
+				return
+			}
+			if err := log.Checkpoint(); err != nil {
+				p.choreFailed("checkpoint", log, err)
+			} else {
+				m.noteReach(p.ID(), log)
+			}
+		})
+	}
+	if v := m.inventory.Load(); v != nil && m.cluster.Load().registered() {
+		_ = v.save() // It may lag.
 	}
 	m.files.CloseIdle()
 }
@@ -97,48 +130,18 @@ func (m *Manager) tidy() {
 // retain deletes old segments and forgets idle producers.
 func (m *Manager) retain() {
 	for _, p := range m.partitions() {
-		if m.ctx.Err() != nil {
-			return
-		}
-		log, _ := p.writtenLog() // A failure to open is reported there.
-		if log == nil {
-			continue
-		}
-		start := log.Offsets().Start
-		if err := log.Maintain(); err != nil {
-			p.choreFailed("retention", err)
-		}
-		if log.Offsets().Start != start {
-			p.mu.Lock()
-			p.markCursors(true, true)
-			p.mu.Unlock()
-		}
-	}
-}
-
-// compact cleans the logs that are due, the dirtiest first.
-func (m *Manager) compact() {
-	type candidate struct {
-		p     *Partition
-		log   *commitlog.Log
-		dirty float64
-	}
-	var due []candidate
-	for _, p := range m.partitions() {
-		if m.ctx.Err() != nil || !p.settings().log.Compact {
-			continue
-		}
-		if log, _ := p.writtenLog(); log != nil {
-			if dirty, ok := log.Cleanable(); ok {
-				due = append(due, candidate{p, log, dirty})
+		m.patiently(p, func() {
+			log, _ := p.writtenLog() // A failure to open is reported there.
+			if log == nil {
+				return
 			}
-		}
-	}
-	slices.SortFunc(due, func(a, b candidate) int { return cmp.Compare(b.dirty, a.dirty) })
-	for _, c := range due {
-		memory := int(config.CleanerBufferBytes.Get(m.settings.Load().values))
-		if _, err := c.log.Compact(m.ctx, memory); err != nil {
-			c.p.choreFailed("compaction", err)
-		}
+			start := log.Offsets().Start
+			if err := log.Maintain(); err != nil {
+				p.choreFailed("retention", log, err)
+			}
+			if log.Offsets().Start != start {
+				p.markCursors(true, true)
+			}
+		})
 	}
 }

@@ -18,7 +18,18 @@ func logName(id protocol.PartitionID) string {
 	return hex.EncodeToString(id.TopicID[:]) + "-" + strconv.Itoa(int(id.Partition))
 }
 
-func (p *Partition) dir() string { return filepath.Join(p.m.opts.Dir, logName(p.id())) }
+func parseLogName(name string) (id protocol.PartitionID, ok bool) {
+	topicID, index, _ := strings.Cut(name, "-")
+	raw, badID := hex.DecodeString(topicID)
+	partition, badIndex := strconv.ParseUint(index, 10, 31)
+	if badID != nil || badIndex != nil || len(raw) != len(protocol.UUID{}) {
+		return id, false
+	}
+	id = protocol.PartitionID{TopicID: protocol.UUID(raw), Partition: int32(partition)}
+	return id, logName(id) == name
+}
+
+func (p *Partition) dir() string { return filepath.Join(p.m.opts.Dir, logName(p.ID())) }
 
 // listLogs returns the partitions that have a directory. It finishes deletions
 // that were cut short, and ignores all else.
@@ -30,14 +41,8 @@ func listLogs(fs vfs.FS, dir string) (map[protocol.PartitionID]bool, error) {
 	logs := make(map[protocol.PartitionID]bool, len(names))
 	for _, name := range names {
 		name, removed := strings.CutSuffix(name, commitlog.RemovedSuffix)
-		topicID, index, _ := strings.Cut(name, "-")
-		raw, badID := hex.DecodeString(topicID)
-		partition, badIndex := strconv.ParseUint(index, 10, 31)
-		if badID != nil || badIndex != nil || len(raw) != len(protocol.UUID{}) {
-			continue
-		}
-		switch id := (protocol.PartitionID{TopicID: protocol.UUID(raw), Partition: int32(partition)}); {
-		case logName(id) != name:
+		switch id, ours := parseLogName(name); {
+		case !ours:
 		case removed:
 			// It only takes up space, and the next start tries again.
 			_ = fs.RemoveAll(filepath.Join(dir, name+commitlog.RemovedSuffix))
@@ -64,10 +69,11 @@ type Size struct {
 func (m *Manager) Sizes(wanted func(protocol.TopicPartition) bool) []Size {
 	var sizes []Size
 	for _, p := range m.partitions() {
-		if !wanted(p.name()) {
+		if !wanted(p.name()) || !p.lockSoon() {
 			continue
 		}
-		if log, err := p.writtenLog(); log != nil {
+		log, err := p.openWritten()
+		if p.mu.Unlock(); log != nil {
 			sizes = append(sizes, Size{p.name(), log.Size()})
 		} else if err == nil {
 			sizes = append(sizes, Size{p.name(), 0})
@@ -97,10 +103,10 @@ func (m *Manager) discard(p *Partition) {
 	if t.items == nil {
 		t.items = map[protocol.PartitionID]*Partition{}
 	}
-	t.items[p.id()] = p
+	t.items[p.ID()] = p
 	if !t.emptying {
 		t.emptying = true
-		m.tasks.Go(m.emptyTrash)
+		m.spawn(m.emptyTrash)
 	}
 }
 
@@ -130,8 +136,8 @@ func (m *Manager) emptyTrash() {
 				continue
 			}
 			t.mu.Lock()
-			if t.items[p.id()] == p {
-				delete(t.items, p.id())
+			if t.items[p.ID()] == p {
+				delete(t.items, p.ID())
 			}
 			t.mu.Unlock()
 		}
@@ -143,15 +149,23 @@ func (m *Manager) emptyTrash() {
 func (p *Partition) erase() error {
 	p.erasing.Lock()
 	defer p.erasing.Unlock()
+	if p.erased {
+		return nil
+	}
+	p.mu.Lock() // Whoever was opening the log has finished, and nobody else will.
+	log, predecessor := p.log, p.predecessor
+	p.mu.Unlock()
 	var err error
 	switch {
-	case p.erased:
-	case p.log != nil:
-		err = p.log.Remove()
-	case p.predecessor != nil:
-		err = p.predecessor.erase()
-	case p.stored:
+	case log != nil:
+		err = log.Remove()
+	case predecessor != nil:
+		err = predecessor.erase()
+	case p.stored || p.opened.Load():
 		err = commitlog.RemoveDir(p.m.opts.FS, p.dir())
+	}
+	if v := p.m.inventory.Load(); v != nil {
+		v.set(p.ID(), notHeld)
 	}
 	p.erased = err == nil
 	return err

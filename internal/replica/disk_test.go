@@ -14,6 +14,8 @@ import (
 	"github.com/millrace-io/millrace/internal/wire/batch"
 )
 
+const unsynced = "flush.messages=9223372036854775807"
+
 // onSync runs fn before each sync of a segment.
 func (b *broker) onSync(fn func() error) {
 	b.disk.Inject(func(op vfs.Op, name string) error {
@@ -71,7 +73,7 @@ func TestFollowerSyncsBeforeItReportsProgress(t *testing.T) {
 func TestRetryOfWhatAKilledProcessLeftUnsyncedIsSyncedFirst(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
-		w.create(1, alone)
+		w.create(1, alone, unsynced)
 		send := func() write {
 			return one.submit(0, &replica.Produce{Acks: -1}, build(func(b *batch.Builder) { b.Producer(7, 0, 0, false) }, "a"))
 		}
@@ -89,7 +91,7 @@ func TestLastReplicaStandingSyncs(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
 		w.start(2)
-		w.create(1, pair, "min.insync.replicas=2")
+		w.create(1, pair, "min.insync.replicas=2", unsynced)
 		syncs := one.countSyncs()
 		one.produce(-1, "a").expect(nil)
 		expect(t, "the syncs with a second copy", syncs.Load(), 0)
@@ -118,7 +120,7 @@ func TestFlushMessagesAndFlushMs(t *testing.T) {
 func TestFullSegmentIsSyncedAndNobodyWaits(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)
-		w.create(1, alone, "segment.bytes=1048576")
+		w.create(1, alone, "segment.bytes=1048576", unsynced)
 		disk, large := make(chan error), strings.Repeat("x", 600<<10)
 		defer close(disk)
 		var syncs atomic.Int32

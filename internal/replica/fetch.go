@@ -54,6 +54,8 @@ type Fetched struct {
 	urgent    bool // Worth an answer at once.
 	unsettled bool // To be visited by the next fetch even if nothing changes.
 	throttled bool
+	log       *commitlog.Log
+	suspect   bool // The records are to be verified, however recent.
 }
 
 // fetch is one request being served.
@@ -87,6 +89,7 @@ func (m *Manager) Fetch(ctx context.Context, req *kmsg.FetchRequest, access Acce
 		return err
 	}
 	s, deadline := f.session, f.now.Add(min(protocol.Millis(req.MaxWaitMillis), maxFetchWait))
+	s.heard.Store(f.now.UnixNano())
 	for last := len(s.cursors)+len(s.single) == 0; ; f.now = time.Now() {
 		select {
 		case <-s.signal: // This pass covers whatever it was for.
@@ -133,7 +136,7 @@ func (f *fetch) openSession() (err error) {
 	for i := range req.Topics {
 		partitions += len(req.Topics[i].Partitions)
 	}
-	if f.full = req.SessionEpoch == firstEpoch || req.SessionEpoch == finalEpoch; !f.full {
+	if f.full = req.SessionEpoch == protocol.FirstSessionEpoch || req.SessionEpoch == protocol.FinalSessionEpoch; !f.full {
 		if f.session, err = cache.resume(req.SessionID, req.SessionEpoch, replica, byID); err != nil {
 			return err
 		}
@@ -144,7 +147,7 @@ func (f *fetch) openSession() (err error) {
 			cache.releaseFollower(replica)
 		}
 		// Followers' sessions have no common limit, so only registered brokers get them.
-		wanted := req.SessionEpoch == firstEpoch && partitions > 0 && (replica < 0 || f.m.cluster.Load().Broker(replica) != nil)
+		wanted := req.SessionEpoch == protocol.FirstSessionEpoch && partitions > 0 && (replica < 0 || f.m.cluster.Load().Broker(replica) != nil)
 		f.session = cache.start(replica, byID, wanted, partitions, f.settings.sessionSlots)
 	}
 

@@ -1,25 +1,60 @@
 package replica
 
 import (
+	"context"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/replica/follow"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
-// position is what a follower tells its leader about one partition.
-type position struct {
-	p                      *Partition
-	leaderEpoch, lastEpoch protocol.LeaderEpoch
-	start, end             protocol.Offset
-	throttled              bool
+type fetcherKey struct {
+	leader int32
+	lane   uint32
 }
 
-// position returns where the replica stands, if f is still its fetcher. The leader
-// takes that as proof of a copy, so it waits for any sync that the topic demands.
-func (p *Partition) position(f *fetcher) (at position, following bool, err error) {
+// fetcher is guarded by Manager.applying.
+type fetcher struct {
+	*follow.Fetcher
+	key   fetcherKey
+	stop  context.CancelFunc
+	count int // Partitions assigned.
+}
+
+func (m *Manager) fetcherFor(leader int32, p *Partition) *fetcher {
+	lanes := uint32(config.ReplicaFetchers.Get(m.opts.Settings))
+	key := fetcherKey{leader, (be.Uint32(p.topic.id[:]) + uint32(p.index)) % lanes}
+	if m.fetchers[key] == nil {
+		ctx, stop := context.WithCancel(m.ctx)
+		f := follow.New(follow.Config{
+			NodeID: m.opts.NodeID, Leader: leader, Peers: m.opts.Peers, Settings: m.opts.Settings, Logger: m.opts.Logger,
+			BrokerEpoch: func() int64 { return m.cluster.Load().brokerEpoch },
+			Delay:       func() time.Duration { return m.fetchThrottle.delay(time.Now()) },
+			Charge:      func(bytes int) { m.fetchThrottle.charge(time.Now(), bytes, m.settings.Load().followerRate) },
+		})
+		m.fetchers[key] = &fetcher{Fetcher: f, key: key, stop: stop}
+		m.spawn(func() { f.Run(ctx) })
+	}
+	return m.fetchers[key]
+}
+
+func (m *Manager) unfollow(leader int32, p *Partition) {
+	f := m.fetcherFor(leader, p)
+	if f.count--; f.count > 0 {
+		f.Unfollow(p)
+		return
+	}
+	f.stop()
+	delete(m.fetchers, f.key)
+}
+
+// Position implements follow.Replica. It waits for any sync that the topic demands.
+func (p *Partition) Position(f *follow.Fetcher) (at follow.Position, following bool, err error) {
 	p.await(nil, time.Time{}, func() bool {
 		if following = p.source == f; !following {
 			return true
@@ -27,7 +62,7 @@ func (p *Partition) position(f *fetcher) (at position, following bool, err error
 		if err = p.open(); err != nil {
 			return true
 		}
-		if err = p.log.Err(); err != nil {
+		if err = p.storageError(p.log.Err()); err != nil {
 			return true
 		}
 		if p.flush.gate != unknown {
@@ -35,25 +70,27 @@ func (p *Partition) position(f *fetcher) (at position, following bool, err error
 			return err != nil
 		}
 		o := p.log.Offsets()
-		at = position{
-			p: p, leaderEpoch: p.epoch, lastEpoch: p.log.LastEpoch(), start: o.Start, end: o.End,
-			throttled: !p.inSync && p.settings().followerThrottled.has(p.index, p.m.opts.NodeID),
+		at = follow.Position{
+			LeaderEpoch: p.epoch, LastEpoch: p.log.LastEpoch(), Start: o.Start, End: o.End,
+			Throttled: !p.inSync && p.settings().followerThrottled.has(p.index, p.m.opts.NodeID),
 		}
 		return true
 	})
 	return at, following, err
 }
 
-// copyFrom applies a leader's answer to a fetch from a position, and reports
-// whether the position has changed.
-func (p *Partition) copyFrom(f *fetcher, at position, answer *kmsg.FetchResponseTopicPartition) (moved bool, err error) {
-	p.mu.Lock()
+// Copy implements follow.Replica.
+func (p *Partition) Copy(f *follow.Fetcher, at follow.Position, answer *kmsg.FetchResponseTopicPartition) (moved bool, err error) {
+	p.lock()
 	defer p.mu.Unlock()
-	if p.source != f || p.epoch != at.leaderEpoch {
+	if p.source != f || p.epoch != at.LeaderEpoch {
 		return false, nil
 	}
+	if !p.usable() {
+		return true, nil
+	}
 	before, leaderStart := p.log.Offsets(), protocol.Offset(answer.LogStartOffset)
-	if before.End != at.end {
+	if before.End != at.End {
 		return true, nil
 	}
 	p.noteRefusal(answer.ErrorCode)
@@ -61,7 +98,7 @@ func (p *Partition) copyFrom(f *fetcher, at position, answer *kmsg.FetchResponse
 	case answer.ErrorCode == kerr.OffsetOutOfRange.Code && leaderStart >= 0:
 		// A replica with records of the leader's epochs would have been told where
 		// they diverge. So this one is wholly behind the leader's log, or empty.
-		p.m.opts.Logger.Info("A follower starts again from its leader's first record", "partition", p.name(), "end", at.end, "start", leaderStart)
+		p.m.opts.Logger.Info("A follower starts again from its leader's first record", "partition", p.name(), "end", at.End, "start", leaderStart)
 		moved, err = true, p.log.Reset(leaderStart)
 	case answer.ErrorCode != 0:
 		return false, nil // The leader holds the next fetch until metadata settles it.
@@ -74,26 +111,33 @@ func (p *Partition) copyFrom(f *fetcher, at position, answer *kmsg.FetchResponse
 		}
 	}
 	after := p.log.Offsets()
-	if moved {
-		p.flush.cut(after.End)
+	if moved && after.End != before.End {
+		p.flush.cut(after.Synced)
+		p.sealed = 0
+	}
+	if after.Start != before.Start || moved {
+		p.examine() // A hole may have gone.
 	}
 	if after != before {
 		p.markCursors(true, false)
 	}
 	if err != nil {
+		if p.failure == nil {
+			p.m.opts.Logger.Warn("A follower could not store what its leader sent, and will try again", "partition", p.name(), "error", err)
+		}
 		return true, p.storageError(err)
 	}
-	return moved || after.End != at.end || after.Start != at.start, nil
+	return moved || after.End != at.End || after.Start != at.Start, nil
 }
 
 // noteRefusal reports, once, an error that a change of leader does not explain.
 func (p *Partition) noteRefusal(code int16) {
 	switch code {
 	case p.refusal, 0, kerr.OffsetOutOfRange.Code, kerr.NotLeaderForPartition.Code, kerr.FencedLeaderEpoch.Code,
-		kerr.UnknownLeaderEpoch.Code, kerr.UnknownTopicID.Code, kerr.UnknownTopicOrPartition.Code:
+		kerr.ReplicaNotAvailable.Code, kerr.UnknownLeaderEpoch.Code, kerr.UnknownTopicID.Code, kerr.UnknownTopicOrPartition.Code:
 	default:
 		p.m.opts.Logger.Warn("A leader refuses this follower's fetches; see its log",
-			"partition", p.name(), "leader", p.source.key.leader, "error", kerr.ErrorForCode(code))
+			"partition", p.name(), "leader", p.source.Leader(), "error", kerr.ErrorForCode(code))
 	}
 	p.refusal = code
 }
@@ -118,10 +162,21 @@ func (p *Partition) store(records []byte) error {
 	if len(records) == 0 {
 		return nil
 	}
+	// No checksum covers the epoch, and a wrong one would cost the records after it.
+	last := p.log.EpochAt(p.log.Offsets().End - 1)
+	for b := range batch.All(records) {
+		if b.LeaderEpoch() < last || b.LeaderEpoch() > p.epoch {
+			return protocol.Errorf(kerr.CorruptMessage, "the batch at offset %d has leader epoch %d, after %d and in %d", b.BaseOffset(), b.LeaderEpoch(), last, p.epoch)
+		}
+		last = b.LeaderEpoch()
+	}
+	if err := p.mayWrite(); err != nil {
+		return err
+	}
 	from := p.log.Offsets().End
 	if err := p.log.AppendReplicated(records); err != nil {
 		return err
 	}
-	p.wrote(from, p.log.Offsets().End)
+	p.wrote(from, p.log.Offsets().End, records)
 	return nil
 }

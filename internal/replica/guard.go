@@ -64,7 +64,7 @@ var errGuardVoid = protocol.Errorf(kerr.InvalidTxnState, "the write's transactio
 // guard starts a transactional write. Unless the guard's enrolment is nil, the
 // coordinator must agree before it is used.
 func (l *Leader) guard(now time.Time, t protocol.Txn, sequence int32) (Guard, error) {
-	l.p.mu.Lock()
+	l.p.lock()
 	defer l.p.mu.Unlock()
 	g := Guard{producerID: t.ProducerID, epoch: t.ProducerEpoch, implicit: t.Implicit}
 	if err := l.check(g); !errors.Is(err, errGuardVoid) {
@@ -115,7 +115,7 @@ func (l *Leader) Enrol(ctx context.Context, t protocol.Txn) (Guard, error) {
 
 // Check returns the error that a write with this guard would get now.
 func (l *Leader) Check(g Guard) error {
-	l.p.mu.Lock()
+	l.p.lock()
 	defer l.p.mu.Unlock()
 	return l.check(g)
 }
@@ -158,10 +158,13 @@ func (l *Leader) AppendMarker(m batch.Marker) (end protocol.Offset, err error) {
 	now, v2 := time.Now(), m.EpochRaised
 	b := m.Build(now.UnixMilli())
 
-	l.p.mu.Lock()
+	l.p.lock()
 	defer l.p.mu.Unlock()
 	if err := l.admit(true); err != nil {
 		return unknown, err
+	}
+	if producer, _ := l.p.log.Producer(m.ProducerID); m.Before != nil && producer.TxnStart >= *m.Before {
+		return unknown, protocol.Errorf(kerr.ConcurrentTransactions, "producer %d has begun a transaction since the marker was checked; send it again", m.ProducerID)
 	}
 	appended, err := l.write(now, b, v2)
 	if err != nil {

@@ -21,6 +21,7 @@ import (
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/replica"
+	"github.com/millrace-io/millrace/internal/replica/follow"
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -146,7 +147,8 @@ func (w *world) open(id int32, disk *vfs.Mem) *broker {
 	m, err := replica.Open(replica.Options{
 		NodeID: id, Incarnation: w.image.Broker(id).Incarnation, FS: disk, Dir: "/data", MaxOpenFiles: 100,
 		Settings: w.static, Peers: peers{w: w, from: id}, Logger: slog.New(slog.DiscardHandler),
-		DiskFailed: func() { b.diskFailed.Store(true) },
+		EnterFormat2: func() error { return nil },
+		DiskFailed:   func() { b.diskFailed.Store(true) },
 	})
 	check(w.t, err)
 	b.Manager = m
@@ -302,7 +304,7 @@ func (p peers) Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Res
 	return nil, kerr.NetworkException
 }
 
-func (p peers) Dial(_ context.Context, id int32) (replica.Conn, error) {
+func (p peers) Dial(_ context.Context, id int32) (follow.Conn, error) {
 	p.to = id
 	return p, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -23,7 +24,9 @@ type progress struct {
 	id          int32
 	brokerEpoch int64
 	start, end  protocol.Offset
-	levelAt     time.Time // When it last had all that the leader had.
+	barred      bool            // By its health, from the in-sync set.
+	servedFrom  protocol.Offset // Where its last records began, plus one.
+	levelAt     time.Time       // When it last had all that the leader had.
 	fetchedAt   time.Time
 	target      protocol.Offset // The leader's end at fetchedAt.
 }
@@ -71,12 +74,13 @@ type replicaSet struct {
 
 // update takes in the partition's metadata. A new leader epoch forgets all
 // progress, since followers may be about to truncate.
-func (s *replicaSet) update(now time.Time, leaderEpoch protocol.LeaderEpoch, partitionEpoch int32, replicas, isr []int32) {
+func (s *replicaSet) update(now time.Time, state *metadata.Partition) {
+	leaderEpoch, partitionEpoch, isr := state.LeaderEpoch, state.PartitionEpoch, state.ISR
 	if s.isr != nil && partitionEpoch <= s.partitionEpoch && leaderEpoch == s.leaderEpoch {
 		return
 	}
 	var followers []progress
-	for _, id := range replicas {
+	for _, id := range state.Replicas {
 		if id == s.self {
 			continue
 		}
@@ -88,6 +92,7 @@ func (s *replicaSet) update(now time.Time, leaderEpoch protocol.LeaderEpoch, par
 		} else if slices.Contains(isr, id) {
 			f.levelAt = now // It has a full period to show up.
 		}
+		f.barred = !state.MayJoin(id)
 		followers = append(followers, f)
 	}
 	s.leaderEpoch, s.partitionEpoch, s.isr, s.followers = leaderEpoch, partitionEpoch, isr, followers
@@ -147,17 +152,25 @@ func (s *replicaSet) committed(now time.Time, localEnd protocol.Offset, minISR i
 		// One that is about to join is waited for too, or on a busy partition it
 		// would never reach the high watermark.
 		if f.end < lowest && (s.inSync(f.id) || slices.Contains(s.joining, f.id) ||
-			(f.caughtUp(now, localEnd, maxLag) && brokers.eligible(f.id, f.brokerEpoch))) {
+			(!f.barred && f.caughtUp(now, localEnd, maxLag) && brokers.eligible(f.id, f.brokerEpoch))) {
 			lowest = f.end
 		}
 	}
 	return lowest
 }
 
+// everywhere returns how much of what is committed every replica has, in sync or not.
+func (s *replicaSet) everywhere(highWatermark protocol.Offset) protocol.Offset {
+	for _, f := range s.followers {
+		highWatermark = min(highWatermark, max(f.end, 0))
+	}
+	return highWatermark
+}
+
 // expand proposes to admit a follower that holds all below floor, which is the
 // later of the high watermark and the start of the leader's epoch.
 func (s *replicaSet) expand(f *progress, floor protocol.Offset, brokers eligibility) *proposal {
-	if s.pending != nil || s.inSync(f.id) || f.end < floor || !brokers.eligible(f.id, f.brokerEpoch) {
+	if s.pending != nil || s.inSync(f.id) || f.end < floor || f.barred || !brokers.eligible(f.id, f.brokerEpoch) {
 		return nil
 	}
 	s.joining = []int32{f.id}

@@ -2,10 +2,12 @@ package replica
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/storage/commitlog"
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -22,7 +24,8 @@ type Leader struct {
 	highWatermark protocol.Offset // Frozen once the term is over.
 	set           replicaSet
 	enrolments    map[int64]*enrolment // By producer id.
-	successor     *Leader              // The next term, if this broker led on without a break.
+	ended         bool
+	successor     *Leader // The next term, if this broker led on without a break.
 }
 
 // Offsets are the bounds of a log.
@@ -46,7 +49,24 @@ func (l *Leader) ready() error {
 	if l.over() {
 		return l.p.m.notLeader(l.p.name())
 	}
+	if leased := l.p.m.opts.Leased; leased != nil && len(l.set.followers) > 0 && !leased() && !l.attended() {
+		return protocol.Errorf(kerr.NotLeaderForPartition,
+			"broker %d hears neither from the controller nor from the followers of %q, so another may lead by now; ask another broker", l.set.self, l.p.name())
+	}
 	return l.p.open()
+}
+
+// attended reports whether every replica that could be elected is fetching in this term.
+func (l *Leader) attended() bool {
+	p, state := l.p, l.p.adopted.state
+	since := time.Now().Add(-config.BrokerSessionTimeout.Get(p.m.opts.Settings)).UnixNano()
+	p.watching.Lock()
+	defer p.watching.Unlock()
+	return !slices.ContainsFunc(slices.Concat(state.ISR, state.ELR), func(id int32) bool {
+		return id != l.set.self && !slices.ContainsFunc(p.cursors, func(c *cursor) bool {
+			return c.session.replica == id && c.session.heard.Load() > since
+		})
+	})
 }
 
 // begin starts the term on an open log.
@@ -56,7 +76,7 @@ func (l *Leader) begin(now time.Time) {
 	l.advance(now)
 }
 
-func (l *Leader) end(successor *Leader) { l.successor, l.enrolments = successor, nil }
+func (l *Leader) end(successor *Leader) { l.ended, l.successor, l.enrolments = true, successor, nil }
 
 // advance raises the high watermark as far as the replicas allow.
 func (l *Leader) advance(now time.Time) {
@@ -74,7 +94,7 @@ func (l *Leader) advance(now time.Time) {
 
 // Offsets returns the log's bounds.
 func (l *Leader) Offsets() (Offsets, error) {
-	l.p.mu.Lock()
+	l.p.lock()
 	defer l.p.mu.Unlock()
 	if err := l.ready(); err != nil {
 		return Offsets{}, err
@@ -86,10 +106,13 @@ func (l *Leader) Offsets() (Offsets, error) {
 // Read appends to buf whole batches from an offset on, committed or not: about
 // maxBytes, but at least one unless the log ends there.
 func (l *Leader) Read(buf []byte, from protocol.Offset, maxBytes int) ([]byte, error) {
-	if _, err := l.Offsets(); err != nil {
+	l.p.lock()
+	err := l.ready()
+	log := l.p.log
+	if l.p.mu.Unlock(); err != nil {
 		return buf, err
 	}
-	records, err := l.p.log.Read(commitlog.ReadOptions{From: from, Limit: commitlog.ToEnd, MaxBytes: maxBytes, AtLeastOne: true})
+	records, err := log.Read(commitlog.ReadOptions{From: from, Limit: commitlog.ToEnd, MaxBytes: maxBytes, AtLeastOne: true, Verify: true})
 	read := buf
 	if err == nil {
 		read, err = records.AppendTo(buf)
@@ -98,6 +121,7 @@ func (l *Leader) Read(buf []byte, from protocol.Offset, maxBytes int) ([]byte, e
 	if l.over() { // The log may have been cut meanwhile.
 		return buf, l.p.m.notLeader(l.p.name())
 	}
+	l.p.noteError(log, err)
 	return read, err
 }
 
@@ -109,7 +133,7 @@ func (l *Leader) Append(b []byte, guard Guard) (end protocol.Offset, err error) 
 		return unknown, protocol.Errorf(kerr.MessageTooLarge,
 			"a batch of %d bytes passes max.message.bytes (%d) of %q; raise it", len(b), limit, l.p.topic.name)
 	}
-	l.p.mu.Lock()
+	l.p.lock()
 	defer l.p.mu.Unlock()
 	appended, err := l.append(time.Now(), b, guard, true)
 	return appended.Next, err
@@ -146,6 +170,9 @@ func (l *Leader) admit(needMinISR bool) error {
 
 func (l *Leader) write(now time.Time, b batch.Batch, transactionV2 bool) (commitlog.Appended, error) {
 	p := l.p
+	if err := p.mayWrite(); err != nil {
+		return commitlog.Appended{}, err
+	}
 	appended, err := p.log.Append(b, commitlog.AppendOptions{Epoch: l.epoch, TransactionV2: transactionV2})
 	if err != nil {
 		return appended, p.storageError(err)
@@ -153,7 +180,7 @@ func (l *Leader) write(now time.Time, b batch.Batch, transactionV2 bool) (commit
 	if appended.Duplicate {
 		return appended, nil
 	}
-	p.wrote(appended.First, appended.Next)
+	p.wrote(appended.First, appended.Next, b)
 	if len(l.set.followers) > 0 {
 		l.set.appending(now, appended.First)
 		p.markCursors(false, true)
@@ -165,7 +192,7 @@ func (l *Leader) write(now time.Time, b batch.Batch, transactionV2 bool) (commit
 // Committed returns the offset below which records are on every in-sync replica,
 // and synced if the topic asks for that.
 func (l *Leader) Committed() (protocol.Offset, error) {
-	l.p.mu.Lock()
+	l.p.lock()
 	defer l.p.mu.Unlock()
 	if err := l.ready(); err != nil {
 		return unknown, err

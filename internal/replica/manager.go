@@ -2,9 +2,9 @@
 // metadata into roles, keeps followers in step with leaders, and holds produces
 // and fetches until they can be answered.
 //
-// A partition is a lock and some state, with no goroutine of its own. Locks are
-// taken in this order: Manager.applying, Manager.mu, Partition.mu, and then any
-// one of the others.
+// A partition is a lock and some state, with no goroutine of its own. Its lock may be
+// held across a call to the disk that never returns, so nothing that serves other
+// partitions waits for it: see role. docs/architecture.md has the order of the locks.
 package replica
 
 import (
@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -21,28 +22,21 @@ import (
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/replica/follow"
 	"github.com/millrace-io/millrace/internal/storage/commitlog"
+	"github.com/millrace-io/millrace/internal/storage/journal"
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
-// maxConcurrentSyncs bounds the threads that wait on the disk.
-const maxConcurrentSyncs = 32
+// maxDiskCalls bounds the threads that background work has waiting on the disk.
+const maxDiskCalls = 32
 
 // Peers reaches the other nodes.
 type Peers interface {
+	follow.Peers
 	// Controller delivers a request to the active controller.
 	Controller(ctx context.Context, req kmsg.Request) (kmsg.Response, error)
-	// Broker delivers a request to a broker, never behind another call.
-	Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Response, error)
-	// Dial opens a connection that is the caller's alone.
-	Dial(ctx context.Context, id int32) (Conn, error)
-}
-
-// Conn is a connection to a broker. A response is good until the next call.
-type Conn interface {
-	Call(ctx context.Context, req kmsg.Request) (kmsg.Response, error)
-	Close() error
 }
 
 // Options is what a Manager needs of its node.
@@ -57,20 +51,47 @@ type Options struct {
 	Settings     *config.Values // The static ones.
 	Peers        Peers
 	Logger       *slog.Logger
-	// DiskFailed is called when a log has gone offline that other brokers could
-	// serve if this one stood down.
+	// DiskFailed is called, in cluster version 1, when a log has gone offline that other
+	// brokers could serve if this one stood down.
 	DiskFailed func()
+	// Format2 says that Dir has a journal and an inventory. EnterFormat2 records that it
+	// has them from now on.
+	Format2      bool
+	EnterFormat2 func() error
+
+	// The rest may be nil.
+
+	// Reserve is the metadata's space on the disk, which records must leave alone.
+	Reserve *vfs.Reserve
+	// Leased reports whether the controller is known to count this broker as alive.
+	Leased func() bool
 }
 
 // Manager holds all of a broker's partitions.
 type Manager struct {
+	Counters Counters
+
 	opts  Options
 	files *commitlog.Files
 
-	ctx   context.Context
-	stop  context.CancelFunc
-	tasks sync.WaitGroup
-	syncs chan struct{}
+	ctx         context.Context
+	stop        context.CancelFunc
+	spawning    sync.RWMutex
+	tasks       sync.WaitGroup
+	diskSlots   chan struct{}
+	repairSlots chan struct{}
+
+	inventory atomic.Pointer[inventory]
+	journal   atomic.Pointer[journal.Journal]
+	sealed    chan struct{} // The journal has a file to empty.
+	draining  vfs.Mutex
+	doubts    []protocol.UUID
+	vouches   bool
+
+	reporter reporter
+	probing  vfs.Mutex
+	probedAt time.Time
+	probeOK  bool
 
 	cluster  atomic.Pointer[cluster]
 	settings atomic.Pointer[brokerSettings]
@@ -79,6 +100,7 @@ type Manager struct {
 	applying sync.Mutex
 	watchers map[string][]func(int32, *Leader)
 	fetchers map[fetcherKey]*fetcher
+	keeping  bool                          // keepDurable has started.
 	stored   map[protocol.PartitionID]bool // Directories found at start and not yet claimed.
 
 	mu     sync.RWMutex
@@ -99,6 +121,7 @@ type topic struct {
 	id         protocol.UUID
 	name       string
 	settings   atomic.Pointer[lazySettings]
+	unsynced   atomic.Bool  // The inventory says that it opts out of syncing.
 	partitions []*Partition // By index; nil where held elsewhere.
 }
 
@@ -109,6 +132,8 @@ type cluster struct {
 }
 
 func (c *cluster) registered() bool { return c.brokerEpoch >= 0 }
+
+func (c *cluster) reportsHealth() bool { return c.ClusterVersion() >= metadata.Version2 }
 
 func (c *cluster) eligible(broker int32, epoch int64) bool {
 	b := c.Broker(broker)
@@ -122,14 +147,22 @@ func Open(opts Options) (*Manager, error) {
 		return nil, fmt.Errorf("listing the logs in %s: %w", opts.Dir, err)
 	}
 	m := &Manager{
-		opts:     opts,
-		files:    commitlog.NewFiles(opts.FS, opts.MaxOpenFiles),
-		syncs:    make(chan struct{}, maxConcurrentSyncs),
-		watchers: map[string][]func(int32, *Leader){},
-		fetchers: map[fetcherKey]*fetcher{},
-		stored:   stored,
-		byID:     map[protocol.UUID]*topic{},
-		byName:   map[string]*topic{},
+		opts:        opts,
+		files:       commitlog.NewFiles(opts.FS, opts.MaxOpenFiles),
+		diskSlots:   make(chan struct{}, maxDiskCalls),
+		repairSlots: make(chan struct{}, maxRepairs),
+		sealed:      make(chan struct{}, 1),
+		reporter:    reporter{waiting: map[*Partition]bool{}, news: make(chan struct{}, 1)},
+		watchers:    map[string][]func(int32, *Leader){},
+		fetchers:    map[fetcherKey]*fetcher{},
+		stored:      stored,
+		byID:        map[protocol.UUID]*topic{},
+		byName:      map[string]*topic{},
+	}
+	if opts.Format2 {
+		if err := m.openFormat2(); err != nil {
+			return nil, fmt.Errorf("reading the journal and the inventory in %s: %w; check the disk", opts.Dir, err)
+		}
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	m.cluster.Store(&cluster{Image: metadata.Empty(), brokerEpoch: -1})
@@ -138,31 +171,51 @@ func Open(opts Options) (*Manager, error) {
 	return m, nil
 }
 
+// spawn starts work that Close waits for, unless it is too late.
+func (m *Manager) spawn(work func()) {
+	m.spawning.RLock()
+	defer m.spawning.RUnlock()
+	if m.ctx.Err() == nil {
+		m.tasks.Go(work)
+	}
+}
+
 // Close ends every role and wait, then syncs and closes the logs. If it returns
 // nil, all that they held is on disk.
 func (m *Manager) Close() error {
 	m.applying.Lock()
+	m.spawning.Lock()
+	again := m.ctx.Err() != nil
 	m.stop()
-	m.applying.Unlock()
+	m.spawning.Unlock()
+	if m.applying.Unlock(); again {
+		return nil
+	}
 
 	partitions := m.partitions()
 	for _, p := range partitions {
-		p.retire(errStopping)
+		p.role.Store(&role{retired: errStopping})
+		p.lock()
+		p.mu.Unlock()
 	}
 	m.tasks.Wait()
 
 	failures := make([]error, len(partitions))
 	var closing errgroup.Group
-	closing.SetLimit(maxConcurrentSyncs)
+	closing.SetLimit(maxDiskCalls)
 	for i, p := range partitions {
 		if p.log != nil {
 			closing.Go(func() error {
-				failures[i] = p.log.Close()
+				if failures[i] = p.log.Close(); failures[i] == nil && p.loss == nil {
+					p.closed = true
+					m.noteReach(p.ID(), p.log)
+				}
 				return nil
 			})
 		}
 	}
-	return errors.Join(closing.Wait(), errors.Join(failures...))
+	err := errors.Join(closing.Wait(), errors.Join(failures...))
+	return errors.Join(err, m.closeFormat2(err == nil))
 }
 
 var errStopping = protocol.Errorf(kerr.NotLeaderForPartition, "the broker is stopping; refresh metadata and try again")
@@ -184,6 +237,16 @@ func (m *Manager) partitions() []*Partition {
 	}
 	m.listed.Store(&all)
 	return all
+}
+
+// held returns a partition that the broker holds, or nil.
+func (m *Manager) held(id protocol.PartitionID) *Partition {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	if t := m.byID[id.TopicID]; t != nil && id.Partition >= 0 && int(id.Partition) < len(t.partitions) {
+		return t.partitions[id.Partition]
+	}
+	return nil
 }
 
 // Ref names a partition as a request does: by topic id if ByID, else by name.
@@ -259,7 +322,7 @@ func (m *Manager) Leader(tp protocol.TopicPartition) (*Leader, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l := p.leader.Load(); l != nil {
+	if l := p.role.Load().leader; l != nil {
 		return l, nil
 	}
 	return nil, m.notLeader(tp)
@@ -271,8 +334,8 @@ func (m *Manager) ReleaseFetches(tp protocol.TopicPartition) {
 	if err != nil {
 		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.watching.Lock()
+	defer p.watching.Unlock()
 	for _, c := range p.cursors {
 		if !c.session.isFollower() {
 			c.session.release()

@@ -36,13 +36,13 @@ var noOffset = commitlog.TimeOffset{Offset: unknown, Timestamp: -1, Epoch: -1}
 
 // ListOffset answers a query. No match is offset -1.
 func (p *Partition) ListOffset(q OffsetQuery) (commitlog.TimeOffset, error) {
-	p.mu.Lock()
+	p.lock()
 	l, err := p.ready(q.LeaderEpoch, q.Replica == debuggingReplica)
 	if err != nil {
 		p.mu.Unlock()
 		return noOffset, err
 	}
-	o, epoch := p.log.Offsets(), p.epoch
+	log, o, epoch := p.log, p.log.Offsets(), p.epoch
 	// The last leader may have shown a higher end than this one has yet.
 	behind := q.Replica == -1 && l != nil && o.HighWatermark < l.start
 	p.mu.Unlock()
@@ -57,15 +57,15 @@ func (p *Partition) ListOffset(q OffsetQuery) (commitlog.TimeOffset, error) {
 	var found bool
 	switch q.Timestamp {
 	case Earliest, EarliestLocal:
-		return commitlog.TimeOffset{Offset: o.Start, Timestamp: -1, Epoch: p.log.EpochAt(o.Start)}, nil
+		return commitlog.TimeOffset{Offset: o.Start, Timestamp: -1, Epoch: log.EpochAt(o.Start)}, nil
 	case LatestTiered, EarliestPending:
 		return noOffset, nil
 	case Latest:
 		match, found = commitlog.TimeOffset{Offset: o.Limit(limit), Timestamp: -1, Epoch: epoch}, !behind
 	case LargestTime:
-		match, found, err = p.log.OffsetOfMaxTime(limit)
+		match, found, err = log.OffsetOfMaxTime(limit)
 	default:
-		match, found, err = p.log.OffsetForTime(q.Timestamp, limit)
+		match, found, err = log.OffsetForTime(q.Timestamp, limit)
 	}
 	switch {
 	case err == nil && found:
@@ -73,13 +73,14 @@ func (p *Partition) ListOffset(q OffsetQuery) (commitlog.TimeOffset, error) {
 	case err == nil && behind:
 		err = protocol.Errorf(kerr.OffsetNotAvailable, "the new leader of %q is still learning what is committed; try again", p.name())
 	}
+	p.noteError(log, err)
 	return noOffset, err
 }
 
 // EpochEnd returns the largest leader epoch not above the given one, and the
 // offset where it ends. Both are -1 for an epoch yet to come.
 func (p *Partition) EpochEnd(current, epoch protocol.LeaderEpoch) (protocol.LeaderEpoch, protocol.Offset, error) {
-	p.mu.Lock()
+	p.lock()
 	defer p.mu.Unlock()
 	if _, err := p.ready(current, false); err != nil || epoch < 0 {
 		return -1, unknown, err
@@ -90,13 +91,14 @@ func (p *Partition) EpochEnd(current, epoch protocol.LeaderEpoch) (protocol.Lead
 
 // Producers returns the producers that the replica remembers.
 func (p *Partition) Producers() ([]commitlog.Producer, error) {
-	p.mu.Lock()
+	p.lock()
 	_, err := p.ready(-1, true)
+	log := p.log
 	p.mu.Unlock()
 	if err != nil {
 		return nil, err
 	}
-	return p.log.Producers(), nil
+	return log.Producers(), nil
 }
 
 // Deletion is a move of a log's start that its followers may not have made yet.
@@ -111,8 +113,9 @@ func (p *Partition) DeleteRecords(offset protocol.Offset) (Deletion, error) {
 	if protocol.IsInternalTopic(p.topic.name) {
 		return Deletion{}, protocol.Errorf(kerr.InvalidTopicException, "only brokers may delete records of %q", p.topic.name)
 	}
-	p.mu.Lock()
+	p.lock()
 	l, err := p.ready(-1, false)
+	log := p.log
 	p.mu.Unlock()
 	if err != nil {
 		return Deletion{}, err
@@ -121,16 +124,18 @@ func (p *Partition) DeleteRecords(offset protocol.Offset) (Deletion, error) {
 	case policy.Compact && !policy.Delete:
 		return Deletion{}, protocol.Errorf(kerr.PolicyViolation, "%q is only compacted; add delete to its cleanup.policy", p.topic.name)
 	case offset == -1:
-		offset = p.log.Offsets().HighWatermark
+		offset = log.Offsets().HighWatermark
 	case offset < 0:
 		return Deletion{}, protocol.Errorf(kerr.OffsetOutOfRange, "offset %d is negative; use -1 for the high watermark", offset)
 	}
-	if err := p.log.DeleteBefore(offset); err != nil {
+	if err := log.DeleteBefore(offset); err != nil {
+		p.noteError(log, err)
 		return Deletion{}, err
 	}
-	p.mu.Lock()
+	p.lock()
 	defer p.mu.Unlock()
 	p.markCursors(true, true)
+	p.examine() // A hole may have gone.
 	return Deletion{leader: l, offset: offset}, nil
 }
 

@@ -80,8 +80,11 @@ func (r *Produce) validate(now time.Time, w *Write, txn *protocol.Txn) (err erro
 	if protocol.IsInternalTopic(p.topic.name) {
 		return protocol.Errorf(kerr.InvalidTopicException, "only brokers may write to %q", p.topic.name)
 	}
-	if w.leader = p.leader.Load(); w.leader == nil {
+	if w.leader = p.role.Load().leader; w.leader == nil {
 		return p.m.notLeader(p.name())
+	}
+	if p.stalls.Load() > 0 {
+		return errStalled
 	}
 	rules := p.settings().rules
 	rules.RefuseZstd = r.RefuseZstd
@@ -130,7 +133,7 @@ func (m *Manager) enrolAndAppend(ctx context.Context, r *Produce, txn protocol.T
 
 func (r *Produce) append(now time.Time, w *Write) {
 	p := w.Partition
-	p.mu.Lock()
+	p.lock()
 	defer p.mu.Unlock()
 	appended, err := w.leader.append(now, w.batch, w.guard, r.Acks == -1)
 	if w.Err = err; err != nil {

@@ -25,22 +25,23 @@ func (f *fetch) read(c *cursor, r *Fetched, maxBytes int, atLeastOne bool) error
 		return err
 	}
 
-	options := commitlog.ReadOptions{From: c.offset, Limit: commitlog.ToHighWatermark, MaxBytes: maxBytes, AtLeastOne: atLeastOne}
+	options := commitlog.ReadOptions{From: c.offset, Limit: commitlog.ToHighWatermark, MaxBytes: maxBytes, AtLeastOne: atLeastOne, Verify: r.suspect}
 	// Such a consumer may be kafka-go, which starts over after an answer of only empty
 	// batches. Java's, which waits to be taken to the end, always asks for a session.
-	options.RecordsOnly = f.req.Version < followerReadsVersion && f.req.SessionEpoch == finalEpoch
+	options.RecordsOnly = f.req.Version < followerReadsVersion && f.req.SessionEpoch == protocol.FinalSessionEpoch
 	if c.session.isFollower() {
 		options.Limit = commitlog.ToEnd
 	} else if f.req.IsolationLevel == readCommitted {
 		options.Limit = commitlog.ToStable
 	}
-	records, err := p.log.Read(options)
+	records, err := r.log.Read(options)
 	if l != nil && l.over() {
 		// The log may hold another leader's records by now.
 		records.Release()
 		err = f.m.notLeader(p.name())
 	}
 	if err != nil {
+		p.noteError(r.log, err)
 		// A follower needs the bounds to find its way back into range.
 		if !c.session.isFollower() || !errors.Is(err, kerr.OffsetOutOfRange) {
 			r.Bounds = NoBounds
@@ -61,11 +62,13 @@ func boundsOf(o commitlog.Offsets) Bounds {
 // prepare does the part of a read that needs the partition's lock, and reports
 // whether records are wanted.
 func (f *fetch) prepare(p *Partition, c *cursor, r *Fetched) (l *Leader, wanted bool, err error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
 	if c.partition == nil {
 		c.watch(p)
 	}
+	if !p.lockSoon() {
+		return nil, false, errBusy
+	}
+	defer p.mu.Unlock()
 	follower := c.session.isFollower()
 	if l, err = p.ready(c.leaderEpoch, !follower && f.req.Version >= followerReadsVersion); err != nil {
 		return nil, false, err
@@ -78,7 +81,7 @@ func (f *fetch) prepare(p *Partition, c *cursor, r *Fetched) (l *Leader, wanted 
 	}
 
 	o := p.log.Offsets()
-	r.Bounds = boundsOf(o)
+	r.Bounds, r.log = boundsOf(o), p.log
 	if c.lastEpoch >= 0 && c.offset >= o.Start {
 		if epoch, end := p.log.EpochEnd(c.lastEpoch); l != nil && end >= 0 && (epoch < c.lastEpoch || end < c.offset) {
 			r.DivergingEpoch, r.DivergingEnd, r.urgent = epoch, end, true
@@ -133,6 +136,10 @@ func (f *fetch) replicate(l *Leader, progress *progress, c *cursor, r *Fetched, 
 
 	r.urgent = o.Start > c.replicaStart && o.Start != c.told.Start
 	r.unsettled = !l.set.inSync(progress.id)
+	// A follower that asks for the same records again may have found them damaged.
+	if r.suspect = r.unsettled || progress.servedFrom == c.offset+1; c.offset < o.End {
+		progress.servedFrom = c.offset + 1
+	}
 	r.throttled = r.unsettled && p.settings().leaderThrottled.has(p.index, l.set.self)
 	if f.settings.rackAware && l.highWatermark != c.told.HighWatermark {
 		r.urgent = true

@@ -1,7 +1,6 @@
 package replica
 
 import (
-	"math"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -22,10 +21,6 @@ const (
 	// maxFollowerSessions leaves room for a broker's live sessions and the ones
 	// that it has just abandoned.
 	maxFollowerSessions = 32
-
-	// The session epochs of a full fetch that does and does not want a session.
-	firstEpoch = 0
-	finalEpoch = -1
 )
 
 // session is the partitions of one fetch, or of a series of them (KIP-227). Its
@@ -49,7 +44,8 @@ type session struct {
 	timer   *time.Timer
 
 	signal   chan struct{}
-	released atomic.Bool // Answer without waiting.
+	heard    atomic.Int64 // When its last fetch came, in nanoseconds since 1970.
+	released atomic.Bool  // Answer without waiting.
 
 	mu     sync.Mutex
 	marked []*cursor
@@ -72,7 +68,7 @@ type cursor struct {
 	isMarked  atomic.Bool
 
 	partition *Partition
-	slot      int // Its index in partition.cursors, guarded by that lock.
+	slot      int // Its index in partition.cursors, guarded by partition.watching.
 }
 
 func newSession(replica int32, byID bool) *session {
@@ -88,7 +84,7 @@ func (s *session) release() {
 	s.wake()
 }
 
-// mark notes a change in the cursor's partition, whose lock the caller holds.
+// mark notes a change in the cursor's partition.
 func (c *cursor) mark() {
 	if !c.isMarked.Swap(true) {
 		c.session.mu.Lock()
@@ -115,8 +111,10 @@ func (s *session) collect() {
 	s.marked = s.marked[:0]
 }
 
-// watch subscribes a cursor. The caller holds the partition's lock.
+// watch subscribes a cursor.
 func (c *cursor) watch(p *Partition) {
+	p.watching.Lock()
+	defer p.watching.Unlock()
 	c.partition, c.slot = p, len(p.cursors)
 	p.cursors = append(p.cursors, c)
 }
@@ -126,8 +124,8 @@ func (c *cursor) unwatch() {
 	if p == nil {
 		return
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
+	p.watching.Lock()
+	defer p.watching.Unlock()
 	last := len(p.cursors) - 1
 	p.cursors[c.slot], p.cursors[last].slot = p.cursors[last], c.slot
 	p.cursors[last], p.cursors, c.partition = nil, p.cursors[:last], nil
@@ -203,11 +201,9 @@ func (c *sessionCache) resume(id, epoch, replica int32, byID bool) (*session, er
 	case s.byID != byID:
 		return nil, kerr.FetchSessionTopicIDError
 	}
-	s.busy, s.epoch = true, nextEpoch(epoch)
+	s.busy, s.epoch = true, protocol.NextSessionEpoch(epoch)
 	return s, nil
 }
-
-func nextEpoch(epoch int32) int32 { return epoch%math.MaxInt32 + 1 }
 
 // finish ends a fetch's hold on its session.
 func (c *sessionCache) finish(s *session, now time.Time) {

@@ -42,6 +42,7 @@ type topicSettings struct {
 	rules         batch.Rules
 	log           commitlog.Config
 	minISR        int
+	durable       bool // Every write is synced.
 	flushMessages protocol.Offset
 	flushAfter    time.Duration
 
@@ -72,6 +73,8 @@ func newTopicSettings(v *config.Values) *topicSettings {
 		leaderThrottled:   config.LeaderThrottledReplicas.Get(v),
 		followerThrottled: config.FollowerThrottledReplicas.Get(v),
 	}
+
+	s.durable = s.flushMessages == 1
 
 	s.log.SegmentBytes = int64(config.SegmentBytes.Get(v))
 	if config.InternalSegmentBytes.IsSet(v) {

@@ -135,7 +135,7 @@ func TestAllocationsOfOneProduceAndOneFetch(t *testing.T) {
 		t.Skip("the race detector empties pools at random")
 	}
 	for _, size := range []int{1, 100} {
-		s := newSocket(t, nil, 1000)
+		s := newSocket(t, nil, 1000, unsynced)
 		records := sized(size, 1000)
 		produce := frame(produceRequest(12, topicID, records))
 		if n := testing.AllocsPerRun(100, func() { s.exchange(produce) }); n > 0 {

@@ -186,6 +186,7 @@ func TestAcksZeroIsSilentUntilItFails(t *testing.T) {
 		req := produceRequest(13, w.id, build(nil, "a"))
 		req.Acks = 0
 		check(t, w.Send(req))
+		synctest.Wait()
 		expect(t, "the end", w.listOffset(11, -1).Offset, 1)
 		req.Topics[0].Partitions[0].Records = nil
 		_, err := w.Try(req)

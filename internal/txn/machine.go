@@ -23,7 +23,7 @@ type Settings struct {
 
 // markerWriter returns nil once every partition that still exists has the marker
 // for good, and an error only when ctx ends or the node stops.
-type markerWriter func(ctx context.Context, marker batch.Marker, partitions Partitions) error
+type markerWriter func(ctx context.Context, id string, marker batch.Marker, partitions Partitions) error
 
 // Machine is the transactional ids of one partition of __transaction_state.
 type Machine struct {
@@ -108,7 +108,7 @@ func (m *Machine) sendMarkers(op *coordinator.Op, id string, t *Transaction) {
 	}
 	partitions, writeMarkers := t.Partitions, m.writeMarkers
 	op.Go(func(ctx context.Context) func(*coordinator.Op) {
-		if writeMarkers(ctx, marker, partitions) != nil {
+		if writeMarkers(ctx, id, marker, partitions) != nil {
 			return nil
 		}
 		return func(op *coordinator.Op) { m.complete(op, id) }

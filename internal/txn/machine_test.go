@@ -45,7 +45,7 @@ type rig struct {
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t}
 	r.Sim = coordinatortest.New(t, func() *Machine {
-		return newMachine(testSettings, func(_ context.Context, m batch.Marker, _ Partitions) error {
+		return newMachine(testSettings, func(_ context.Context, _ string, m batch.Marker, _ Partitions) error {
 			r.markers = append(r.markers, m)
 			return nil
 		})

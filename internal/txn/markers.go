@@ -10,6 +10,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -27,7 +28,7 @@ const (
 func (s *Service) Expect(image *metadata.Image) { s.expected.Store(int64(image.Offset)) }
 
 // writeMarkers is the machines' markerWriter.
-func (s *Service) writeMarkers(ctx context.Context, marker batch.Marker, pending Partitions) error {
+func (s *Service) writeMarkers(ctx context.Context, id string, marker batch.Marker, pending Partitions) error {
 	// A load can outrun the image that elected it, and in an older one a new topic
 	// would pass for a deleted one.
 	elected := protocol.Offset(s.expected.Load())
@@ -36,7 +37,7 @@ func (s *Service) writeMarkers(ctx context.Context, marker batch.Marker, pending
 	}
 	for backoff := minMarkerBackoff; ; backoff = min(2*backoff, maxMarkerBackoff) {
 		image := s.Cluster.Image()
-		if pending = s.markOnce(ctx, image, marker, pending); len(pending) == 0 {
+		if pending = s.markOnce(ctx, image, id, marker, pending); len(pending) == 0 {
 			return nil
 		}
 		waiting, cancel := context.WithTimeout(ctx, backoff)
@@ -48,7 +49,7 @@ func (s *Service) writeMarkers(ctx context.Context, marker batch.Marker, pending
 }
 
 // markOnce asks all the leaders at once, and returns the partitions still to do.
-func (s *Service) markOnce(ctx context.Context, image *metadata.Image, marker batch.Marker, pending Partitions) Partitions {
+func (s *Service) markOnce(ctx context.Context, image *metadata.Image, id string, marker batch.Marker, pending Partitions) Partitions {
 	byLeader := map[int32]Partitions{}
 	for name, indexes := range pending {
 		topic := image.Topic(name)
@@ -70,7 +71,7 @@ func (s *Service) markOnce(ctx context.Context, image *metadata.Image, marker ba
 	)
 	for leader, partitions := range byLeader {
 		call := func() {
-			if left := s.markAt(ctx, leader, marker, partitions); len(left) > 0 {
+			if left := s.markAt(ctx, leader, id, marker, partitions); len(left) > 0 {
 				mu.Lock()
 				defer mu.Unlock()
 				failed = failed.with(left)
@@ -87,12 +88,16 @@ func (s *Service) markOnce(ctx context.Context, image *metadata.Image, marker ba
 }
 
 // markAt returns the partitions that the leader did not confirm.
-func (s *Service) markAt(ctx context.Context, leader int32, marker batch.Marker, partitions Partitions) (left []protocol.TopicPartition) {
+func (s *Service) markAt(ctx context.Context, leader int32, id string, marker batch.Marker, partitions Partitions) (left []protocol.TopicPartition) {
 	done := map[protocol.TopicPartition]bool{}
 	if leader != metadata.NoLeader {
 		ctx, cancel := context.WithTimeout(ctx, markerTimeout)
 		defer cancel()
-		if answer, err := s.Peers.Broker(ctx, leader, markerRequest(marker, partitions)); err == nil {
+		req := markerRequest(marker, partitions)
+		if !marker.EpochRaised && leader != s.NodeID && s.Cluster.Image().ClusterVersion() >= metadata.Version2 {
+			req.Markers[0].UnknownTags.Set(protocol.TransactionalIDTag, []byte(id))
+		}
+		if answer, err := s.Peers.Broker(ctx, leader, req); err == nil {
 			readMarkerResults(answer.(*kmsg.WriteTxnMarkersResponse), done)
 		}
 	}
@@ -130,4 +135,24 @@ func readMarkerResults(resp *kmsg.WriteTxnMarkersResponse, done map[protocol.Top
 			}
 		}
 	}
+}
+
+// Confirm asks an id's coordinator, wherever that is, whether it is still ending a
+// transaction with this marker. A request that was given up on can arrive at any later
+// time, and under protocol v1 nothing in it tells one transaction from the next.
+func (s *Service) Confirm(ctx context.Context, id string, marker batch.Marker) error {
+	answer, err := s.Peers.Coordinator(ctx, peer.Transaction, id, &kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{id}})
+	if err != nil {
+		return err
+	}
+	closing := PrepareAbort
+	if marker.Commit {
+		closing = PrepareCommit
+	}
+	for _, t := range answer.(*kmsg.DescribeTransactionsResponse).TransactionStates {
+		if t.ErrorCode == 0 && t.State == closing.String() {
+			return nil
+		}
+	}
+	return protocol.Errorf(kerr.ConcurrentTransactions, "the coordinator of %q does not confirm the marker", id)
 }

@@ -50,7 +50,7 @@ func TestATopicAsNewAsTheElectionIsNotTakenForDeleted(t *testing.T) {
 		s := NewService(Config{Cluster: &laggingCluster{metadata.Empty(), electing}, Peers: leader})
 		defer s.Close()
 		s.Expect(electing)
-		if err := s.writeMarkers(t.Context(), batch.Marker{}, Partitions{orders.Topic: {0}}); err != nil || leader.markers != 1 {
+		if err := s.writeMarkers(t.Context(), "id", batch.Marker{}, Partitions{orders.Topic: {0}}); err != nil || leader.markers != 1 {
 			t.Fatalf("%d markers were written: %v", leader.markers, err)
 		}
 	})

@@ -16,7 +16,7 @@ const maxFilters = 1000
 
 // CreateACLs stores ACLs, all in one batch. Storing one again is no error.
 func (c *Controller) CreateACLs(ctx context.Context, acls []auth.ACL) ([]error, error) {
-	return decide(ctx, c, ordinaryQueue, func(m *machine) ([]error, error) { return m.createACLs(acls) })
+	return decide(ctx, c, ordinaryQueue, withinLimit(func(m *machine) ([]error, error) { return m.createACLs(acls) }))
 }
 
 func (m *machine) createACLs(acls []auth.ACL) ([]error, error) {
@@ -76,13 +76,13 @@ type CredentialChange struct {
 
 // AlterCredentials changes SCRAM credentials.
 func (c *Controller) AlterCredentials(ctx context.Context, changes []CredentialChange) ([]error, error) {
-	return decide(ctx, c, ordinaryQueue, func(m *machine) ([]error, error) {
+	return decide(ctx, c, ordinaryQueue, withinLimit(func(m *machine) ([]error, error) {
 		results := make([]error, len(changes))
 		for i, change := range changes {
 			results[i] = m.alterCredential(change)
 		}
 		return results, nil
-	})
+	}))
 }
 
 func (m *machine) alterCredential(change CredentialChange) error {

@@ -90,7 +90,7 @@ func (m *machine) unfence(id int32) {
 	m.widenInternalTopics()
 }
 
-func (m *machine) register(req *kmsg.BrokerRegistrationRequest, predecessor protocol.UUID) (epoch int64, err error) {
+func (m *machine) register(req *kmsg.BrokerRegistrationRequest) (epoch int64, err error) {
 	if req.ClusterID != m.image.ClusterID.String() {
 		return -1, protocol.Errorf(kerr.InconsistentClusterID,
 			"node %d belongs to cluster %q, and this is cluster %s; give it an empty data directory or its own cluster's voters",
@@ -98,9 +98,10 @@ func (m *machine) register(req *kmsg.BrokerRegistrationRequest, predecessor prot
 	}
 	next, old := registration(req), m.image.Broker(req.BrokerID)
 	repeated := old != nil && old.Incarnation == next.Incarnation
-	sameDisk := old != nil && slices.Equal(old.Directories, next.Directories)
+	sameDisk := old != nil && len(next.Directories) > 0 && old.Directories[0] == next.Directories[0]
 	// The directory's lock shows that the process which last held it is gone.
-	successor := sameDisk && predecessor == old.Incarnation
+	tags := protocol.RegistrationTagsOf(req)
+	successor := sameDisk && tags.Predecessor == old.Incarnation
 	if m.sessions[next.ID] != nil && !repeated && !successor {
 		return -1, protocol.Errorf(kerr.DuplicateBrokerRegistration,
 			"another live process is registered as node %d; stop it, or give this one its own node.id", next.ID)
@@ -117,14 +118,19 @@ func (m *machine) register(req *kmsg.BrokerRegistrationRequest, predecessor prot
 		}
 		return next.Epoch, nil
 	}
-	logs := unflushed
-	if sameDisk && req.PreviousBrokerEpoch == old.Epoch {
+	logs, doubts := wiped, map[protocol.UUID]bool{}
+	switch {
+	case !sameDisk:
+	case tags.Vouches, !tags.Checked && req.PreviousBrokerEpoch == old.Epoch:
 		logs = intact
-	} else if !sameDisk {
-		logs = wiped
+	case m.image.ClusterVersion() < metadata.Version2:
+		logs = unflushed
+	}
+	for _, id := range tags.Doubts {
+		doubts[id] = true
 	}
 	delete(m.sessions, next.ID)
-	m.evict(next.ID, logs)
+	m.evictDoubting(next.ID, logs, doubts)
 	next.Epoch = int64(m.image.Offset) + 1
 	m.write(metadata.Record{Broker: next})
 	m.report(slog.LevelDebug, "Registered a broker", brokerAttr(next.ID),

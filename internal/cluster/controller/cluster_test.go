@@ -70,7 +70,7 @@ func (c *cluster) beat(id int32) *kmsg.BrokerHeartbeatRequest {
 func (c *cluster) join(id int32, rack string) {
 	req := c.newProcess(id)
 	req.Rack = &rack
-	_, err := c.register(req, protocol.UUID{})
+	_, err := c.register(req)
 	if err == nil {
 		_, err = c.heartbeat(c.beat(id))
 	}

@@ -6,6 +6,7 @@ package controller
 import (
 	"context"
 	cryptorand "crypto/rand"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"sync"
@@ -57,9 +58,10 @@ type Controller struct {
 
 // term is one spell as the active controller.
 type term struct {
-	epoch protocol.LeaderEpoch
-	ctx   context.Context // Ends with the term.
-	end   context.CancelFunc
+	epoch    protocol.LeaderEpoch
+	ctx      context.Context // Ends with the term.
+	end      context.CancelFunc
+	proposed protocol.Offset // Of the last record given to the log. The loop's own.
 	// The queues are unbuffered, so callers wait in their own goroutines. Only
 	// creations can be held back.
 	operations, creations chan operation
@@ -87,7 +89,7 @@ func (c *Controller) Lead(epoch protocol.LeaderEpoch, image *metadata.Image) {
 		return
 	}
 	t := &term{
-		epoch: epoch, operations: make(chan operation), creations: make(chan operation),
+		epoch: epoch, proposed: image.Offset, operations: make(chan operation), creations: make(chan operation),
 		wake: make(chan struct{}, 1),
 	}
 	t.ctx, t.end = context.WithCancel(context.Background())
@@ -185,7 +187,14 @@ func (c *Controller) takeNews(t *term) []func(*machine) {
 // carryOut reports whether the term goes on.
 func (c *Controller) carryOut(t *term, out output) bool {
 	for _, batch := range out.batches {
-		if err := c.log.Propose(t.epoch, batch); err != nil {
+		err := c.log.Propose(t.epoch, batch)
+		if errors.Is(err, kerr.ThrottlingQuotaExceeded) {
+			// The log's queue is full of this term's earlier batches.
+			if _, err = c.log.Await(t.ctx, func(image *metadata.Image) bool { return image.Offset >= t.proposed }); err == nil {
+				err = c.log.Propose(t.epoch, batch)
+			}
+		}
+		if t.proposed += protocol.Offset(len(batch)); err != nil {
 			c.options.Logger.Debug("The controller's term ended with a refused proposal", "error", err)
 			return false
 		}

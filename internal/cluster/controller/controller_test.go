@@ -87,7 +87,7 @@ func (f fixture) committed() *metadata.Image {
 }
 
 func (f fixture) join(id int32) {
-	epoch, err := f.Register(f.t.Context(), registrationOf(id, 1), protocol.UUID{})
+	epoch, err := f.Register(f.t.Context(), registrationOf(id, 1))
 	if err == nil {
 		_, err = f.Heartbeat(f.t.Context(), &kmsg.BrokerHeartbeatRequest{BrokerID: id, BrokerEpoch: epoch, CurrentMetadataOffset: epoch})
 	}

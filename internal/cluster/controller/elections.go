@@ -92,7 +92,7 @@ func (e *edit) holdElection(topic string, index int32, how election) error {
 		return protocol.Errorf(kerr.PreferredLeaderNotAvailable,
 			"the preferred leader, broker %d, is down or not in sync; try again once it has caught up", p.Replicas[0])
 	case e.set(index, *p, how).Leader == metadata.NoLeader:
-		return protocol.Errorf(kerr.EligibleLeadersNotAvailable, "all the replicas, on brokers %v, are down; start one", p.Replicas)
+		return protocol.Errorf(kerr.EligibleLeadersNotAvailable, "no replica, on brokers %v, is running and has said where its log ends; start one, or try again", p.Replicas)
 	default:
 		return nil
 	}

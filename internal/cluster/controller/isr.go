@@ -84,7 +84,8 @@ func (e *edit) propose(sender int32, asked proposal) (*metadata.Partition, error
 		!p.Recovering && asked.LeaderRecoveryState != recovered,
 		p.Recovering && (len(p.ISR) > 1 || !before.Recovering):
 		return nil, kerr.InvalidRequest
-	case len(filter(p.ISR, e.active)) < len(p.ISR):
+	case len(filter(p.ISR, e.active)) < len(p.ISR),
+		slices.ContainsFunc(without(p.ISR, before.ISR...), func(id int32) bool { return !before.MayJoin(id) }):
 		return nil, kerr.IneligibleReplica
 	}
 	for _, member := range asked.NewEpochISR {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -36,6 +38,7 @@ type machine struct {
 	now           time.Time
 	sessions      map[int32]*session
 	goneAt        map[int32]protocol.Offset // Where a refused connection fenced each broker.
+	ends          map[protocol.PartitionID]map[int32]logEnd
 	nextRebalance time.Time
 	founders      int
 	foundersBy    time.Time
@@ -59,6 +62,7 @@ func newMachine(o Options, image *metadata.Image, now time.Time, random *rand.Ra
 	m := &machine{
 		static: o.Static, sessionTimeout: o.SessionTimeout, random: random,
 		image: image, now: now, sessions: map[int32]*session{}, goneAt: map[int32]protocol.Offset{},
+		ends: map[protocol.PartitionID]map[int32]logEnd{},
 	}
 	m.nextRebalance = now.Add(m.rebalanceInterval())
 	if image.TopicCount() == 0 {
@@ -108,6 +112,22 @@ func (m *machine) write(records ...metadata.Record) {
 	}
 }
 
+// withinLimit runs an operation that only writes, and undoes it if it takes the metadata
+// past its limit.
+func withinLimit[T any](operation func(*machine) (T, error)) func(*machine) (T, error) {
+	return func(m *machine) (result T, err error) {
+		image, earlier := m.image, m.takeOutput()
+		own, err := operation(m)
+		if size := m.image.Bytes(); size > metadata.MaxBytes && size > image.Bytes() {
+			m.image, m.out = image, earlier
+			return result, protocol.Errorf(kerr.PolicyViolation, "the change would take the cluster's metadata to %d bytes, and the limit is %d; "+
+				"delete topics, settings or ACLs that are not needed", size, metadata.MaxBytes)
+		}
+		m.out = output{append(earlier.batches, m.out.batches...), append(earlier.events, m.out.events...)}
+		return own, err
+	}
+}
+
 // writeEach is write for records that need not commit together.
 func (m *machine) writeEach(records []metadata.Record) {
 	for batch := range slices.Chunk(records, batchRecords) {
@@ -140,6 +160,7 @@ func (m *machine) advance(now time.Time) {
 	m.now = now
 	m.expireSessions()
 	if !now.Before(m.nextRebalance) {
+		m.forgetEnds()
 		m.rebalanceLeaders()
 	}
 }

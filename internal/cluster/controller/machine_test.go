@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 func spread[K comparable](counts map[K]int) int {
@@ -211,7 +212,8 @@ func TestOnlyCompleteReplicasAreElected(t *testing.T) {
 			} else {
 				delete(w.complete, id)
 			}
-			if _, err := w.register(req, old.Incarnation); err != nil {
+			protocol.RegistrationTags{Predecessor: old.Incarnation}.AddTo(req)
+			if _, err := w.register(req); err != nil {
 				t.Fatal(err)
 			}
 		}

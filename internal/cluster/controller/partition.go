@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // election says how far a change may go to choose a leader.
@@ -34,8 +35,9 @@ type edit struct {
 	unclean bool
 	// leaving is a broker that the image still shows as active, and logs is the
 	// state of its logs.
-	leaving int32
-	logs    logState
+	leaving  int32
+	logs     logState
+	newEpoch bool // Even under the same leader.
 
 	changed map[int32]*metadata.Partition
 	records []metadata.Record
@@ -86,13 +88,14 @@ func (e *edit) active(id int32) bool { return id != e.leaving && e.m.image.Broke
 func (e *edit) set(index int32, p metadata.Partition, how election) *metadata.Partition {
 	before := e.get(index)
 	completeReassignment(&p)
+	e.shedFaulty(&p)
 	e.trackEligible(before, &p)
 	e.elect(index, &p, how)
 	if len(p.ISR) >= min(e.minISR, len(p.Replicas)) || len(p.ISR) > 0 && !e.usesELR() {
 		// The high watermark can move, and leave the rest behind.
 		p.ELR = nil
 	}
-	if p.Leader != before.Leader || len(without(before.Replicas, p.Replicas...)) > 0 {
+	if e.newEpoch || p.Leader != before.Leader || len(without(before.Replicas, p.Replicas...)) > 0 {
 		p.LeaderEpoch++
 	}
 	if before.Equal(&p) {
@@ -132,14 +135,15 @@ func (e *edit) trackEligible(before, p *metadata.Partition) {
 }
 
 func (e *edit) elect(index int32, p *metadata.Partition, how election) {
-	// first returns the first active one of the candidates, in assignment order.
-	first := func(candidates []int32) (int32, bool) {
+	// first returns the healthiest active one of the candidates, in assignment order.
+	first := func(candidates []int32) (best int32, found bool) {
+		best = metadata.NoLeader
 		for _, id := range p.Replicas {
-			if slices.Contains(candidates, id) && e.active(id) {
-				return id, true
+			if slices.Contains(candidates, id) && e.active(id) && (!found || rank(p, id) < rank(p, best)) {
+				best, found = id, true
 			}
 		}
-		return metadata.NoLeader, false
+		return best, found
 	}
 	var found bool
 	if id := p.Replicas[0]; how == preferred && slices.Contains(p.ISR, id) && e.active(id) {
@@ -153,11 +157,19 @@ func (e *edit) elect(index int32, p *metadata.Partition, how election) {
 		}
 	}
 	if !found {
-		if len(p.ISR)+len(p.ELR) == 0 {
-			p.Leader, found = first(p.LastKnownELR)
-		}
-		if !found && (how == unclean || e.unclean) {
-			p.Leader, found = first(p.Replicas)
+		noneWhole, mayLose := len(p.ISR)+len(p.ELR) == 0, how == unclean || e.unclean
+		if len(p.Replicas) > 1 && e.m.image.ClusterVersion() >= metadata.Version2 {
+			if noneWhole || mayLose {
+				p.Leader, found = e.mostComplete(index, p, mayLose)
+			}
+		} else {
+			// In version 1 no replica says where its log ends, so the last leader is the best guess.
+			if noneWhole {
+				p.Leader, found = first(p.LastKnownELR)
+			}
+			if !found && mayLose {
+				p.Leader, found = first(p.Replicas)
+			}
 		}
 		if !found {
 			return
@@ -175,18 +187,25 @@ func (e *edit) elect(index int32, p *metadata.Partition, how election) {
 
 // evict takes a broker out of every ISR, and replaces it where it leads. If its
 // logs are not intact it stops being eligible too.
-func (m *machine) evict(id int32, logs logState) {
+func (m *machine) evict(id int32, logs logState) { m.evictDoubting(id, logs, nil) }
+
+// evictDoubting is evict where some topics' logs may have lost anything.
+func (m *machine) evictDoubting(id int32, logs logState, doubts map[protocol.UUID]bool) {
 	m.editEach(func(p *metadata.Partition) bool {
-		return slices.Contains(p.ISR, id) || logs != intact && (slices.Contains(p.ELR, id) || slices.Contains(p.LastKnownELR, id))
+		return slices.Contains(p.ISR, id) || (logs != intact || len(doubts) > 0) && (slices.Contains(p.ELR, id) || slices.Contains(p.LastKnownELR, id))
 	}, func(e *edit, index int32, p metadata.Partition) {
-		e.leaving, e.logs = id, logs
+		if e.leaving, e.logs = id, logs; doubts[e.topic.ID] {
+			e.logs = wiped
+		}
 		p.ISR = without(p.ISR, id)
 		e.set(index, p, ordinary)
 	})
 }
 
 func (m *machine) electLeaderless() {
-	m.editEach(func(p *metadata.Partition) bool { return p.Leader == metadata.NoLeader },
+	m.editEach(func(p *metadata.Partition) bool {
+		return p.Leader == metadata.NoLeader || p.Health(p.Leader) == metadata.Failed
+	},
 		func(e *edit, index int32, p metadata.Partition) { e.set(index, p, ordinary) })
 }
 

@@ -6,16 +6,22 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // In these methods the last result is an error of the whole request. Outcomes
 // for its items come in the request's order. Callers have authorized them.
 
-// Register returns a broker's epoch. Predecessor is the incarnation that last
-// held the broker's data directory, or zero.
-func (c *Controller) Register(ctx context.Context, req *kmsg.BrokerRegistrationRequest, predecessor protocol.UUID) (int64, error) {
-	return decide(ctx, c, ordinaryQueue, func(m *machine) (int64, error) { return m.register(req, predecessor) })
+// Register returns a broker's epoch.
+func (c *Controller) Register(ctx context.Context, req *kmsg.BrokerRegistrationRequest) (int64, error) {
+	return decide(ctx, c, ordinaryQueue, func(m *machine) (int64, error) { return m.register(req) })
+}
+
+// Report takes in what a broker says of its replicas.
+func (c *Controller) Report(ctx context.Context, req *peer.ReportRequest) error {
+	_, err := decide(ctx, c, ordinaryQueue, func(m *machine) (struct{}, error) { return struct{}{}, m.takeReports(req) })
+	return err
 }
 
 // Heartbeat renews a broker's lease, and fences or unfences it as it asks.
@@ -42,12 +48,12 @@ func (c *Controller) AlterPartition(ctx context.Context, req *kmsg.AlterPartitio
 // CreateTopics creates topics. In a new cluster it first waits briefly for the
 // founding brokers.
 func (c *Controller) CreateTopics(ctx context.Context, topics []kmsg.CreateTopicsRequestTopic, validateOnly bool) ([]Created, error) {
-	return decide(ctx, c, creationQueue, func(m *machine) ([]Created, error) { return m.createTopics(topics, validateOnly) })
+	return decide(ctx, c, creationQueue, withinLimit(func(m *machine) ([]Created, error) { return m.createTopics(topics, validateOnly) }))
 }
 
 // CreatePartitions adds partitions to topics.
 func (c *Controller) CreatePartitions(ctx context.Context, topics []kmsg.CreatePartitionsRequestTopic, validateOnly bool) ([]error, error) {
-	return decide(ctx, c, ordinaryQueue, func(m *machine) ([]error, error) { return m.createPartitions(topics, validateOnly) })
+	return decide(ctx, c, ordinaryQueue, withinLimit(func(m *machine) ([]error, error) { return m.createPartitions(topics, validateOnly) }))
 }
 
 // DeleteTopics deletes topics with their settings.
@@ -57,7 +63,7 @@ func (c *Controller) DeleteTopics(ctx context.Context, ids []protocol.UUID) ([]e
 
 // AlterSettings changes the settings of topics, brokers and groups.
 func (c *Controller) AlterSettings(ctx context.Context, alterations []Alteration, validateOnly bool) ([]error, error) {
-	return decide(ctx, c, ordinaryQueue, func(m *machine) ([]error, error) { return m.alterSettings(alterations, validateOnly), nil })
+	return decide(ctx, c, ordinaryQueue, withinLimit(func(m *machine) ([]error, error) { return m.alterSettings(alterations, validateOnly), nil }))
 }
 
 // ElectLeaders holds preferred or unclean elections.
@@ -67,7 +73,7 @@ func (c *Controller) ElectLeaders(ctx context.Context, req *kmsg.ElectLeadersReq
 
 // Reassign starts, redirects or cancels moves of partitions.
 func (c *Controller) Reassign(ctx context.Context, req *kmsg.AlterPartitionAssignmentsRequest) ([]kmsg.AlterPartitionAssignmentsResponseTopic, error) {
-	return decide(ctx, c, ordinaryQueue, func(m *machine) ([]kmsg.AlterPartitionAssignmentsResponseTopic, error) { return m.reassign(req), nil })
+	return decide(ctx, c, ordinaryQueue, withinLimit(func(m *machine) ([]kmsg.AlterPartitionAssignmentsResponseTopic, error) { return m.reassign(req), nil }))
 }
 
 // UpdateFeatures finalizes all the levels or none.

@@ -155,7 +155,8 @@ func (s *script) register() error {
 	}
 	req.Rack = new(s.named["rack"])
 	req.Features = slices.DeleteFunc(req.Features, func(f kmsg.BrokerRegistrationRequestFeature) bool { return f.Name == s.named["lacks"] })
-	epoch, err := s.c.register(req, predecessor)
+	protocol.RegistrationTags{Predecessor: predecessor}.AddTo(req)
+	epoch, err := s.c.register(req)
 	if err == nil {
 		s.say("epoch %d", epoch)
 	}

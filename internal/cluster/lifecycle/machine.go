@@ -28,10 +28,14 @@ type machine struct {
 	cause  error // Why it shut down other than in order.
 
 	ready        bool
+	stalled      bool // Its disk hangs, so it asks to be fenced.
 	toldNotYet   bool
 	failed       []failedDirectory
 	reported     int // How many of failed the request in flight lists.
 	acknowledged int // How many of failed the controller has.
+
+	// leaseEnd is the earliest that the controller could fence the broker for silence.
+	leaseEnd, sentAt time.Time
 
 	inFlight  bool
 	urgent    bool
@@ -163,13 +167,13 @@ func (m *machine) poll(now time.Time, metadataOffset int64) kmsg.Request {
 	if m.inFlight || now.Before(m.sendAt) {
 		return nil
 	}
-	m.inFlight = true
+	m.inFlight, m.sentAt = true, now
 	if m.epoch < 0 {
 		return m.self.request()
 	}
 	req := kmsg.NewPtrBrokerHeartbeatRequest()
 	req.BrokerID, req.BrokerEpoch, req.CurrentMetadataOffset = m.self.BrokerID, m.epoch, metadataOffset
-	req.WantFence, req.WantShutdown = !m.ready, m.state == PendingControlledShutdown
+	req.WantFence, req.WantShutdown = !m.ready || m.stalled, m.state == PendingControlledShutdown
 	for _, d := range m.failed {
 		req.OfflineLogDirs = append(req.OfflineLogDirs, d.id)
 	}
@@ -222,7 +226,9 @@ func (m *machine) accept(now time.Time, resp kmsg.Response) (time.Duration, erro
 	if err := protocol.FromWire(r.ErrorCode, nil); err != nil {
 		return 0, err
 	}
-	m.acknowledged = m.reported
+	if m.acknowledged, m.leaseEnd = m.reported, m.sentAt; !r.IsFenced {
+		m.leaseEnd = m.sentAt.Add(m.timing.SessionTimeout)
+	}
 	switch {
 	case m.state == Starting:
 		if r.IsCaughtUp {

@@ -25,9 +25,11 @@ type Manager struct {
 	events chan event
 	calls  sync.WaitGroup
 
-	state atomic.Int32
-	epoch atomic.Int64
-	cause error // Set before done is closed.
+	state    atomic.Int32
+	epoch    atomic.Int64
+	leaseEnd atomic.Pointer[time.Time]
+	stalls   atomic.Int32
+	cause    error // Set before done is closed.
 
 	caughtUp, unfenced chan struct{}
 	done               chan struct{}
@@ -46,6 +48,7 @@ func New(cfg Config) *Manager {
 		caughtUp: make(chan struct{}), unfenced: make(chan struct{}), done: make(chan struct{}),
 	}
 	l.epoch.Store(-1)
+	l.leaseEnd.Store(new(time.Time))
 	l.calls.Go(l.run)
 	return l
 }
@@ -55,6 +58,19 @@ func (l *Manager) State() State { return State(l.state.Load()) }
 
 // Epoch returns the broker's epoch, or -1 until it is registered.
 func (l *Manager) Epoch() int64 { return l.epoch.Load() }
+
+// Leased reports whether the controller is known to count the broker as alive.
+func (l *Manager) Leased() bool { return time.Until(*l.leaseEnd.Load()) > 0 }
+
+// Stalled counts a call to the disk that hangs, or has returned. While any hangs, the
+// broker's heartbeats ask for it to be fenced. It does not block.
+func (l *Manager) Stalled(stalled bool) {
+	if stalled {
+		l.stalls.Add(1)
+	} else if l.stalls.Add(-1) < 0 {
+		l.stalls.Store(0)
+	}
+}
 
 // Start begins to register.
 func (l *Manager) Start(self Registration) {
@@ -145,6 +161,7 @@ func (l *Manager) run() {
 			e.apply(m, time.Now())
 		case <-timer.C:
 		}
+		m.stalled = l.stalls.Load() > 0
 		if req := m.poll(time.Now(), l.cfg.MetadataOffset()); req != nil {
 			if channel == nil {
 				channel = l.cfg.Connect()
@@ -174,6 +191,7 @@ func (l *Manager) call(ctx context.Context, channel Channel, req kmsg.Request) {
 
 func (l *Manager) publish(m *machine) {
 	l.epoch.Store(m.epoch)
+	l.leaseEnd.Store(new(m.leaseEnd))
 	old := l.State()
 	if old == m.state {
 		return

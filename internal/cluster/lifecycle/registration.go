@@ -18,9 +18,11 @@ func (r Registration) request() *kmsg.BrokerRegistrationRequest {
 	if r.Rack != "" {
 		req.Rack = &r.Rack
 	}
-	if !r.Previous.Incarnation.IsZero() {
-		req.UnknownTags.Set(protocol.PredecessorTag, r.Previous.Incarnation[:])
+	if !r.Member.IsZero() {
+		req.LogDirs = append(req.LogDirs, r.Member)
 	}
+	r.Logs.Predecessor = r.Previous.Incarnation
+	r.Logs.AddTo(req)
 	return req
 }
 

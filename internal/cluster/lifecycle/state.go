@@ -75,8 +75,12 @@ type Registration struct {
 	ClusterID   protocol.UUID
 	Incarnation protocol.UUID
 	Directory   protocol.UUID
-	Previous    Predecessor
-	Rack        string
-	Listeners   []kmsg.BrokerRegistrationRequestListener
-	Features    []kmsg.BrokerRegistrationRequestFeature
+	// Member is the directory's id in the quorum, if that differs.
+	Member   protocol.UUID
+	Previous Predecessor
+	// Logs is what the broker can say of its replicas. Its Predecessor is set from Previous.
+	Logs      protocol.RegistrationTags
+	Rack      string
+	Listeners []kmsg.BrokerRegistrationRequestListener
+	Features  []kmsg.BrokerRegistrationRequestFeature
 }

@@ -50,6 +50,7 @@ func (m *Image) build(records []Record) (*builder, error) {
 		acls:           m.acls.fork(),
 		credentials:    m.credentials.fork(),
 		partitions:     m.partitions,
+		bytes:          m.bytes,
 	}}
 	for _, r := range records {
 		b.Offset++
@@ -101,13 +102,21 @@ func (b *builder) apply(r Record) error {
 	case r.NextProducerID != nil:
 		b.NextProducerID = *r.NextProducerID
 	case r.ACL != nil:
-		b.acls.Set(b.touchACL(*r.ACL), *r.ACL)
+		key := b.touchACL(*r.ACL)
+		if _, had := b.acls.Set(key, *r.ACL); !had {
+			b.bytes += aclBytes(key)
+		}
 	case r.RemoveACL != nil:
-		b.acls.Delete(b.touchACL(*r.RemoveACL))
+		key := b.touchACL(*r.RemoveACL)
+		if _, had := b.acls.Delete(key); had {
+			b.bytes -= aclBytes(key)
+		}
 	case r.Credential != nil:
-		b.credentials.Set(accountKey(r.Credential.Account), r.Credential)
+		old, _ := b.credentials.Set(accountKey(r.Credential.Account), r.Credential)
+		b.bytes += credentialBytes(r.Credential) - credentialBytes(old)
 	case r.RemoveCredential != nil:
-		b.credentials.Delete(accountKey(*r.RemoveCredential))
+		old, _ := b.credentials.Delete(accountKey(*r.RemoveCredential))
+		b.bytes -= credentialBytes(old)
 	default:
 		return errors.New("this build does not know its kind; run a newer Millrace")
 	}
@@ -128,6 +137,7 @@ func (b *builder) addTopic(r *TopicRecord) error {
 	}
 	b.namesByMetric.Set(metricName(r.Name), r.Name)
 	b.putDraft(&Topic{ID: r.ID, Name: r.Name})
+	b.bytes += topicBytes(b.drafts[r.ID])
 	return nil
 }
 
@@ -156,7 +166,7 @@ func (b *builder) removeTopic(id protocol.UUID) error {
 	b.topics.Delete(t.Name)
 	b.topicsByID.Delete(string(id[:]))
 	b.namesByMetric.Delete(metricName(t.Name))
-	b.partitions -= len(t.Partitions)
+	b.partitions, b.bytes = b.partitions-len(t.Partitions), b.bytes-topicBytes(t)
 	return nil
 }
 
@@ -168,6 +178,7 @@ func (b *builder) setPartition(r *PartitionRecord) error {
 	if r.State == nil || len(r.State.Replicas) == 0 {
 		return fmt.Errorf("it leaves partition %d of topic %q without replicas", r.Index, t.Name)
 	}
+	b.bytes += partitionBytes(r.State) - partitionBytes(t.Partition(r.Index))
 	if t = b.draft(t); int(r.Index) < len(t.Partitions) {
 		t.Partitions[r.Index] = r.State
 	} else {
@@ -178,6 +189,7 @@ func (b *builder) setPartition(r *PartitionRecord) error {
 }
 
 func (b *builder) setOverrides(r *SettingsRecord) error {
+	b.bytes += settingsBytes(r.Resource.Name, r.Overrides) - settingsBytes(r.Resource.Name, b.Overrides(r.Resource))
 	store := &b.brokerSettings
 	switch r.Resource.Type {
 	case TopicResource:

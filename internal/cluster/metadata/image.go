@@ -33,6 +33,7 @@ type Image struct {
 	acls           tree[string, auth.ACL]
 	credentials    tree[string, *auth.Credential]
 	partitions     int
+	bytes          int64
 }
 
 // Topic is a topic with its partitions, by index.

@@ -151,6 +151,8 @@ type Partition struct {
 	// Recovering marks a leader that was elected uncleanly. The ISR cannot grow
 	// until it sends AlterPartition with LeaderRecoveryState 0.
 	Recovering bool `cbor:"10,keyasint,omitempty"`
+	// Faults lists the replicas that are not Serving, from cluster version 2 on.
+	Faults []Fault `cbor:"11,keyasint,omitempty"`
 }
 
 // Reassigning reports whether replicas are being added or removed.
@@ -162,7 +164,7 @@ func (p *Partition) Equal(q *Partition) bool {
 		p.PartitionEpoch == q.PartitionEpoch && p.Recovering == q.Recovering &&
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.ISR, q.ISR) &&
 		slices.Equal(p.ELR, q.ELR) && slices.Equal(p.LastKnownELR, q.LastKnownELR) &&
-		slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing)
+		slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing) && slices.Equal(p.Faults, q.Faults)
 }
 
 // Resource is something that has settings: a topic, a group, a broker by its id

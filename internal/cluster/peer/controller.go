@@ -126,6 +126,8 @@ func (r *Router) tryController(ctx context.Context, via *pool, controller Contro
 func isNotController(resp kmsg.Response) bool {
 	code := kerr.NotController.Code
 	switch r := resp.(type) {
+	case *ReportResponse:
+		return r.ErrorCode == kerr.NotController.Code
 	case *kmsg.CreateTopicsResponse:
 		return len(r.Topics) > 0 && r.Topics[0].ErrorCode == code
 	case *kmsg.DeleteTopicsResponse:

@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,10 @@ import (
 
 // warningInterval spaces out the log of a condition that lasts.
 const warningInterval = 5 * time.Second
+
+// ErrRefounded stops a node whose records the quorum has never heard of, and would have it delete.
+var ErrRefounded = errors.New("the nodes in controller.quorum.voters have founded a new cluster under this cluster's id, and know nothing of " +
+	"this node's data; restore their data directories, or give up this node's records and start it on an empty directory")
 
 // admission is a node's own search for its place: it greets the configured voters
 // until it has founded a cluster, been let into one, or been refused.
@@ -109,7 +114,7 @@ func (l *loop) greeted(o outcome) {
 func (l *loop) checkStray(other identity) {
 	witnesses := 0
 	for _, o := range l.replies {
-		if o.answer.From.Founded && o.answer.From.Cluster == other.Cluster {
+		if o.answer.From.Founded && o.answer.From.Cluster == other.Cluster && o.answer.From.Founding == other.Founding {
 			witnesses++
 		}
 	}
@@ -117,6 +122,8 @@ func (l *loop) checkStray(other identity) {
 	case !l.state.founded() && witnesses > 0:
 		l.fail(fmt.Errorf("cluster.id is %s, but node %d is of cluster %s; correct cluster.id or controller.quorum.voters",
 			l.cfg.ClusterID, other.Member.NodeID, other.Cluster))
+	case 2*witnesses > len(l.cfg.Voters) && l.refounded(other):
+		l.fail(ErrRefounded)
 	case 2*witnesses > len(l.cfg.Voters):
 		l.fail(fmt.Errorf("this node's data directory belongs to cluster %s, but the nodes in controller.quorum.voters are of cluster %s; "+
 			"correct controller.quorum.voters, or start this node on an empty directory", l.state.cluster, other.Cluster))
@@ -127,7 +134,7 @@ func (l *loop) checkStray(other identity) {
 // it is empty. Only the lowest id does, so there is one cluster id. The others can
 // vote while they are empty, and get the snapshot as any node that is behind does.
 func (l *loop) tryFounding() {
-	if l.state.founded() || !l.cfg.Self.Controller || l.configuredIDs()[0] != l.cfg.Self.NodeID {
+	if l.state.founded() || l.cfg.Rejoining || !l.cfg.Self.Controller || l.configuredIDs()[0] != l.cfg.Self.NodeID {
 		return
 	}
 	first := emptyState()
@@ -136,7 +143,7 @@ func (l *loop) tryFounding() {
 	version := l.cfg.Reads
 	for _, v := range l.otherVoters() {
 		from := l.replies[v.Endpoint.String()].answer.From
-		if l.objection(v) != "" || from.Founded {
+		if l.objection(v) != "" || from.Founded || from.Rejoining {
 			return
 		}
 		first.members[from.Member.raftID()] = from.Member
@@ -144,6 +151,7 @@ func (l *loop) tryFounding() {
 	}
 	if version > metadata.Version1 {
 		var err error
+		first.founding = protocol.NewUUID()
 		if first.image, _, err = first.image.Apply([]metadata.Record{{ClusterVersion: &version}}); err != nil {
 			l.fail(err)
 			return
@@ -182,7 +190,7 @@ func (l *loop) objection(v config.Voter) string {
 // obstacle says why the node has not been admitted.
 func (l *loop) obstacle() string {
 	var faults []string
-	exists := l.state.founded()
+	exists := l.state.founded() || l.cfg.Rejoining
 	for _, v := range l.otherVoters() {
 		exists = exists || l.replies[v.Endpoint.String()].answer.From.Founded
 		if objection := l.objection(v); objection != "" {

@@ -183,7 +183,7 @@ func (l *loop) settle() error {
 			return err
 		}
 		now := time.Now()
-		if l.store.needsSnapshot(l.cfg.SnapshotBytes) && l.state.founded() {
+		if l.store.needsSnapshot(l.cfg.SnapshotBytes) && l.state.founded() && (l.cfg.Full == nil || !l.cfg.Full()) {
 			l.fail(l.store.compact(l.state.snapshot()))
 		}
 		if err := errors.Join(l.failure, l.store.flush(now)); err != nil {
@@ -298,6 +298,12 @@ func (l *loop) applyChange(data []byte) error {
 func (l *loop) announce() {
 	if known := l.q.clusterID.Load(); known == nil || *known != l.state.cluster {
 		l.q.clusterID.Store(new(l.state.cluster))
+	}
+	if l.state.image.ClusterVersion() >= metadata.Version2 {
+		l.store.files.UseVersion2()
+	}
+	if known := l.q.founding.Load(); known == nil || *known != l.state.founding {
+		l.q.founding.Store(new(l.state.founding))
 	}
 	l.q.committed.Store(int64(l.state.image.Offset))
 	l.announceController()

@@ -117,16 +117,33 @@ func (l *loop) tickMail(now time.Time) {
 	}
 }
 
-// hungUp takes the end of a broker's connection, which is often the first sign of its death.
+// hungUp takes the end of a node's connection, which is often the first sign of its death.
 func (l *loop) hungUp(from identity) {
 	id := from.Member.raftID()
-	if m, member := l.state.members[id]; member && l.leading != 0 && l.contacts[id].incarnation == from.Incarnation {
+	if l.connections[id]--; l.connections[id] > 0 {
+		// A connection whose poll is held shows whether it has ended only once that is answered.
+		for i := range l.polls {
+			if l.polls[i].from.Member.raftID() == id {
+				l.polls[i].since = time.Time{}
+			}
+		}
+		return
+	}
+	delete(l.connections, id)
+	switch m, member := l.state.members[id]; {
+	case !member || l.leading == 0:
+	case m.Controller:
+		if k := l.links[route{address: l.addressOf(m)}]; k != nil {
+			k.retry()
+		}
+	case l.contacts[id].incarnation == from.Incarnation:
 		l.markGone(id)
 		l.probe(m)
 	}
 }
 
-// probe tries a broker's port and sends nothing. Only a refusal means anything.
+// probe tries a broker's port and sends nothing. Only a refusal means anything, and
+// only from a node with no connection left here: a firewall refuses too.
 func (l *loop) probe(m Member) {
 	id := m.raftID()
 	if l.probing[id] {
@@ -143,7 +160,7 @@ func (l *loop) probe(m Member) {
 		}
 		_ = l.q.post(l.q.ctx, func() {
 			delete(l.probing, id)
-			if transport.IsRefused(err) && l.contacts[id].heard.Equal(heard) {
+			if transport.IsRefused(err) && l.contacts[id].heard.Equal(heard) && l.connections[id] == 0 {
 				l.reportGone(m)
 			}
 		})

@@ -24,21 +24,28 @@ type network struct {
 	// senders holds leaders and candidates as they describe themselves. A node
 	// that is behind must answer them before its own list of members is right.
 	senders map[uint64]Member
+	// connections counts those that each node has open to this one.
+	connections map[uint64]int
 }
 
-func newNetwork() network { return network{map[route]*link{}, map[uint64]Member{}} }
+func newNetwork() network { return network{map[route]*link{}, map[uint64]Member{}, map[uint64]int{}} }
 
 func (l *loop) identity() identity {
-	self := identity{Member: l.cfg.Self, Incarnation: l.cfg.Incarnation, Cluster: l.cfg.ClusterID, Reads: l.cfg.Reads}
+	self := identity{Member: l.cfg.Self, Incarnation: l.cfg.Incarnation, Cluster: l.cfg.ClusterID, Reads: l.cfg.Reads, Rejoining: l.cfg.Rejoining}
 	if l.state.founded() {
-		self.Cluster, self.Founded = l.state.cluster, true
+		self.Cluster, self.Founded, self.Founding = l.state.cluster, true, l.state.founding
 	}
 	return self
 }
 
 func (l *loop) foreign(other identity) bool {
 	own := l.identity().Cluster
-	return !own.IsZero() && !other.Cluster.IsZero() && own != other.Cluster
+	return !own.IsZero() && !other.Cluster.IsZero() && own != other.Cluster || l.refounded(other)
+}
+
+// refounded reports whether a node has this cluster's id but not its history.
+func (l *loop) refounded(other identity) bool {
+	return l.state.founded() && other.Founded && other.Cluster == l.state.cluster && other.Founding != l.state.founding
 }
 
 func (l *loop) member(id uint64) (Member, bool) {
@@ -136,7 +143,7 @@ func (l *loop) delivered(now time.Time, o outcome) {
 		if refused || o.err == nil {
 			l.markGone(id)
 		}
-		if refused {
+		if refused && l.connections[id] == 0 {
 			l.reportGone(m)
 		}
 	}
@@ -146,7 +153,9 @@ func (l *loop) delivered(now time.Time, o outcome) {
 func (l *loop) receive(now time.Time, in letter, reply chan<- answer) {
 	out := answer{From: l.identity()}
 	switch {
-	case l.foreign(in.From):
+	case l.refounded(in.From) && l.tooOld(in.From) == "":
+		l.warn(now, fmt.Sprintf("Refused node %d at %q: it is of another cluster with the same id", in.From.Member.NodeID, in.From.Member.Address))
+	case l.foreign(in.From) && !l.refounded(in.From):
 		l.warn(now, fmt.Sprintf("Refused node %d at %q: it is of cluster %s, and this is cluster %s",
 			in.From.Member.NodeID, in.From.Member.Address, in.From.Cluster, out.From.Cluster))
 	case l.tooOld(in.From) != "":

@@ -40,8 +40,15 @@ type Config struct {
 	// SnapshotBytes is how much the log grows before a snapshot replaces it.
 	SnapshotBytes int64
 
-	FS  vfs.FS
-	Dir string
+	// Rejoining says that the node has had a log of this cluster and lost it, so it must
+	// not help to found another.
+	Rejoining bool
+
+	Format2 bool // Of the data directory.
+	// Full, if set, reports whether the disk is too full for a snapshot.
+	Full func() bool
+	FS   vfs.FS
+	Dir  string
 	// Dialer reaches controller listeners. Network only tries whether a port is open.
 	Dialer  peer.Dialer
 	Network peer.Dialer
@@ -74,6 +81,7 @@ type Quorum struct {
 	cancel    context.CancelCauseFunc
 
 	clusterID  atomic.Pointer[protocol.UUID]
+	founding   atomic.Pointer[protocol.UUID]
 	committed  atomic.Int64
 	controller atomic.Pointer[peer.Controller]
 
@@ -139,6 +147,10 @@ func (q *Quorum) Close() error {
 // ClusterID is zero until the node has founded or joined a cluster.
 func (q *Quorum) ClusterID() protocol.UUID { return *q.clusterID.Load() }
 
+// Founding tells this cluster from another that was founded under the same id. It is zero
+// for one that cluster version 1 founded.
+func (q *Quorum) Founding() protocol.UUID { return *q.founding.Load() }
+
 // Image returns the newest image that every listener has seen.
 func (q *Quorum) Image() *metadata.Image { return q.publisher.latest.Load().image }
 
@@ -180,7 +192,10 @@ func (q *Quorum) Propose(epoch protocol.LeaderEpoch, records []metadata.Record) 
 	data := metadata.EncodeRecords(records)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.proposedBytes+len(data) > maxProposedBytes {
+	if q.proposedBytes > 0 && q.proposedBytes+len(data) > maxProposedBytes {
+		return protocol.Errorf(kerr.ThrottlingQuotaExceeded, "the metadata log is busy with earlier changes")
+	}
+	if len(data) > maxProposedBytes {
 		return protocol.Errorf(kerr.PolicyViolation,
 			"the change takes %d bytes, and the metadata log takes %d at a time; make it in smaller steps", len(data), maxProposedBytes)
 	}
@@ -230,14 +245,11 @@ func (q *Quorum) Exchange(ctx context.Context, req *Request) *Response {
 	return &Response{answer: answer{Stopping: true}}
 }
 
-// OnHangUp returns what to call when the connection that brought a request ends.
-func (q *Quorum) OnHangUp(req *Request) func() {
+// Connected notes a connection by its first request, and returns what to call when it ends.
+func (q *Quorum) Connected(req *Request) (hungUp func()) {
 	from := req.letter.From
-	return func() {
-		if !from.Member.Controller {
-			_ = q.post(q.ctx, func() { q.loop.hungUp(from) })
-		}
-	}
+	_ = q.post(q.ctx, func() { q.loop.connections[from.Member.raftID()]++ }) // It fails only if the node is stopping.
+	return func() { _ = q.post(q.ctx, func() { q.loop.hungUp(from) }) }
 }
 
 // ask runs a function on the loop.

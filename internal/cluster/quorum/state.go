@@ -37,6 +37,7 @@ type state struct {
 	members     map[uint64]Member
 	voters      []uint64
 	image       *metadata.Image
+	founding    protocol.UUID
 }
 
 func emptyState() state { return state{members: map[uint64]Member{}, image: metadata.Empty()} }
@@ -56,10 +57,11 @@ type snapshot struct {
 	Voters   []Member      `cbor:"4,keyasint"`
 	Learners []Member      `cbor:"5,keyasint,omitempty"`
 	Image    []byte        `cbor:"6,keyasint"`
+	Founding protocol.UUID `cbor:"7,keyasint,omitzero"`
 }
 
 func (s *state) snapshot() *snapshot {
-	snap := &snapshot{Index: s.index, Term: s.term, Cluster: s.cluster, Image: s.image.EncodeSnapshot()}
+	snap := &snapshot{Index: s.index, Term: s.term, Cluster: s.cluster, Image: s.image.EncodeSnapshot(), Founding: s.founding}
 	for _, id := range s.memberIDs() {
 		if s.votes(id) {
 			snap.Voters = append(snap.Voters, s.members[id])
@@ -75,7 +77,7 @@ func (snap *snapshot) state() (state, error) {
 	if err != nil {
 		return state{}, fmt.Errorf("the snapshot at entry %d is unreadable: %w", snap.Index, err)
 	}
-	s := state{snap.Index, snap.Term, snap.Cluster, map[uint64]Member{}, raftIDs(snap.Voters), image}
+	s := state{snap.Index, snap.Term, snap.Cluster, map[uint64]Member{}, raftIDs(snap.Voters), image, snap.Founding}
 	for _, m := range slices.Concat(snap.Voters, snap.Learners) {
 		s.members[m.raftID()] = m
 	}

@@ -1,6 +1,7 @@
 package quorum
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/storage/commitlog"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -24,9 +26,9 @@ const (
 	keptEntries = 64
 )
 
-// frame is one record of the journal: all that Raft had to remember at one moment.
+// frame is one record of the store: all that Raft had to remember at one moment.
 // A later frame's entries replace an earlier one's from the same index on, and a
-// snapshot replaces everything before it. So the journal is never rewritten, and
+// snapshot replaces everything before it. So the log is never rewritten, and
 // one sync covers a vote, entries and a snapshot together.
 type frame struct {
 	Format   int       `cbor:"1,keyasint"`
@@ -44,13 +46,15 @@ type entry struct {
 	Data  []byte       `cbor:"4,keyasint,omitempty"`
 }
 
-// store is Raft's storage: memory, backed by a journal in a commit log.
+// store is Raft's storage: memory, backed by a commit log of frames.
 type store struct {
 	*raft.MemoryStorage
-	journal *commitlog.Log
+	log *commitlog.Log
 
-	next  frame // What flush will write.
-	dirty bool
+	next    frame // What flush will write.
+	dirty   bool
+	damaged bool // Until a snapshot has replaced what is on disk.
+	files   *commitlog.Files
 
 	snapshotBytes int64 // The size of the last snapshot's frame.
 	grownBytes    int64 // The size of those after it.
@@ -60,60 +64,66 @@ type store struct {
 func openStore(cfg Config) (*store, *snapshot, error) {
 	settings := commitlog.DefaultConfig()
 	settings.SegmentBytes = segmentBytes
-	journal, err := commitlog.Open(commitlog.NewFiles(cfg.FS, maxOpenFiles), cfg.Dir, settings, cfg.Logger)
+	files := commitlog.NewFiles(cfg.FS, maxOpenFiles)
+	if cfg.Format2 {
+		files.UseVersion2()
+	}
+	log, err := commitlog.Open(files, cfg.Dir, settings, cfg.Logger, commitlog.Evidence{})
 	if err != nil {
 		return nil, nil, err
 	}
-	s := &store{MemoryStorage: raft.NewMemoryStorage(), journal: journal}
+	s := &store{MemoryStorage: raft.NewMemoryStorage(), log: log, files: files}
 	var last *snapshot
-	offsets := journal.Offsets()
-	err = journal.Scan(offsets.Start, offsets.End, func(b batch.Batch) error {
-		return b.Each(func(r batch.Record) error {
-			f, err := s.replay(r.Value)
-			if f.Snapshot != nil {
-				last = f.Snapshot
-			}
+	needsSnapshot := false
+	endsInHole, err := s.scanAround(func(data []byte, afterHole bool) error {
+		f, err := decodeFrame(data)
+		if needsSnapshot = (needsSnapshot || afterHole) && f.Snapshot == nil; err != nil || needsSnapshot {
 			return err
-		})
+		}
+		last = cmp.Or(f.Snapshot, last)
+		return s.replay(f, len(data))
 	})
+	if _, short := log.Short(); short || err == nil && (needsSnapshot || endsInHole) {
+		err = ErrDamaged
+	}
 	if err == nil {
 		// A process that was killed may have written what it never synced.
-		err = journal.Sync(offsets.End)
+		err = log.Sync(log.Offsets().End)
 	}
 	if err != nil {
-		return nil, nil, errors.Join(err, journal.Close())
+		return nil, nil, errors.Join(err, log.Close())
 	}
 	return s, last, nil
 }
 
-func (s *store) replay(data []byte) (frame, error) {
-	var f frame
-	err := codec.DecodeInto(data, &f)
+func decodeFrame(data []byte) (frame, error) {
+	f, err := codec.Decode[frame](data)
 	if f.Format > frameFormat {
 		return f, fmt.Errorf("it has format %d and this build reads up to %d; run a newer Millrace", f.Format, frameFormat)
 	}
-	if err != nil {
-		return f, err
-	}
+	return f, err
+}
+
+func (s *store) replay(f frame, size int) error {
 	if f.Snapshot != nil {
 		if err := s.reset(f.Snapshot); err != nil {
-			return f, err
+			return err
 		}
 	}
 	for _, e := range f.Entries {
 		if last := s.lastIndex(); e.Index > last+1 {
-			return f, fmt.Errorf("entry %d follows entry %d", e.Index, last)
+			return fmt.Errorf("entry %d follows entry %d", e.Index, last)
 		}
 		if err := s.Append([]*pb.Entry{{Index: &e.Index, Term: &e.Term, Type: &e.Type, Data: e.Data}}); err != nil {
-			return f, err
+			return err
 		}
 	}
 	if first, _ := s.FirstIndex(); f.Commit > s.lastIndex() || f.Commit+1 < first {
-		return f, fmt.Errorf("entry %d is committed but missing", f.Commit)
+		return fmt.Errorf("entry %d is committed but missing", f.Commit)
 	}
-	s.count(f, len(data))
+	s.count(f, size)
 	s.next = frame{Term: f.Term, Vote: f.Vote, Commit: f.Commit}
-	return f, s.SetHardState(&pb.HardState{Term: new(f.Term), Vote: new(f.Vote), Commit: new(f.Commit)})
+	return s.SetHardState(&pb.HardState{Term: new(f.Term), Vote: new(f.Vote), Commit: new(f.Commit)})
 }
 
 func (s *store) reset(snap *snapshot) error {
@@ -163,10 +173,13 @@ func (s *store) stageEntries(entries []*pb.Entry) {
 
 // needsSnapshot waits for the log to outgrow the last snapshot too, so that the
 // cost of snapshots follows the writes and not the size of the cluster.
-func (s *store) needsSnapshot(limit int64) bool { return s.grownBytes > max(limit, s.snapshotBytes) }
+func (s *store) needsSnapshot(limit int64) bool {
+	return s.damaged || s.grownBytes > max(limit, s.snapshotBytes)
+}
 
 // compact stages a snapshot of the applied state, with the entries after it.
 func (s *store) compact(snap *snapshot) error {
+	s.damaged = false
 	s.next.Snapshot, s.next.Entries, s.dirty = snap, nil, true
 	if last := s.lastIndex(); last > snap.Index {
 		tail, err := s.Entries(snap.Index+1, last+1, math.MaxUint64)
@@ -191,14 +204,14 @@ func (s *store) flush(now time.Time) error {
 	data := codec.Encode(&f)
 	var builder batch.Builder
 	builder.Add(now.UnixMilli(), nil, data)
-	written, err := s.journal.Append(builder.Build(), commitlog.AppendOptions{})
+	written, err := s.log.Append(builder.Build(), commitlog.AppendOptions{AnySize: true})
 	if err != nil {
 		return err
 	}
-	if err := s.journal.Sync(written.Next); err != nil {
+	if err := s.log.Sync(written.Next); err != nil {
 		return err
 	}
-	s.journal.SetHighWatermark(written.Next)
+	s.log.SetHighWatermark(written.Next)
 	s.count(f, len(data))
 	s.next.Snapshot, s.next.Entries, s.dirty = nil, nil, false
 	if f.Snapshot != nil {
@@ -208,10 +221,14 @@ func (s *store) flush(now time.Time) error {
 }
 
 func (s *store) trim(before protocol.Offset) error {
-	if before == s.journal.Offsets().Start {
+	if before == s.log.Offsets().Start {
 		return nil
 	}
-	return s.journal.DeleteBefore(before)
+	err := s.log.DeleteBefore(before)
+	if vfs.IsFull(err) && s.log.Err() == nil {
+		return nil // The next snapshot frees this too.
+	}
+	return err
 }
 
-func (s *store) close() error { return s.journal.Close() }
+func (s *store) close() error { return s.log.Close() }

@@ -15,8 +15,10 @@ type identity struct {
 	Incarnation protocol.UUID `cbor:"2,keyasint"`
 	// Cluster is the one that it belongs to if Founded, and else the one that it
 	// is configured for, if any.
-	Cluster protocol.UUID `cbor:"3,keyasint"`
-	Founded bool          `cbor:"4,keyasint,omitempty"`
+	Cluster   protocol.UUID `cbor:"3,keyasint"`
+	Founded   bool          `cbor:"4,keyasint,omitempty"`
+	Founding  protocol.UUID `cbor:"6,keyasint,omitzero"`
+	Rejoining bool          `cbor:"7,keyasint,omitempty"`
 	// Reads is not part of Member, which a leader of version 1 would store without it.
 	Reads metadata.Version `cbor:"5,keyasint,omitempty"`
 }

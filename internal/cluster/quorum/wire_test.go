@@ -30,15 +30,14 @@ func FuzzReplay(f *testing.F) {
 	f.Add(codec.Encode(&frame{Format: frameFormat, Term: 2, Commit: 2, Snapshot: snap, Entries: []entry{{Index: 2, Term: 2}}}))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		s := &store{MemoryStorage: raft.NewMemoryStorage()}
-		if _, err := s.replay(data); err == nil && s.next.Commit > s.lastIndex() {
+		if read, err := decodeFrame(data); err == nil && s.replay(read, len(data)) == nil && s.next.Commit > s.lastIndex() {
 			t.Fatalf("entry %d is committed in a log that ends at %d", s.next.Commit, s.lastIndex())
 		}
 	})
 }
 
 func TestANewerFormatIsRefused(t *testing.T) {
-	s := &store{MemoryStorage: raft.NewMemoryStorage()}
-	if _, err := s.replay(codec.Encode(&frame{Format: frameFormat + 1})); err == nil || !strings.Contains(err.Error(), "newer Millrace") {
+	if _, err := decodeFrame(codec.Encode(&frame{Format: frameFormat + 1})); err == nil || !strings.Contains(err.Error(), "newer Millrace") {
 		t.Fatal(err)
 	}
 }

@@ -96,7 +96,10 @@ func New(t testing.TB, voters int, settings ...string) *Cluster {
 		quorum[i] = fmt.Sprintf("%d@%s:9093", i+1, Host(int32(i+1)))
 	}
 	c := &Cluster{Fabric: memnet.New(), t: t, machines: map[int32]*machine{}}
-	c.settings = parse(append([]string{"log.dirs=/data", "controller.quorum.voters=" + strings.Join(quorum, ",")}, settings...))
+	c.settings = parse(append([]string{
+		"log.dirs=/data", "controller.quorum.voters=" + strings.Join(quorum, ","),
+		"log.journal.bytes=262144", "log.dir.reserve.bytes=65536", // These disks are memory.
+	}, settings...))
 	t.Cleanup(c.close)
 	return c
 }

@@ -14,6 +14,8 @@ type AppendOptions struct {
 	// TransactionV2 applies KIP-890: a producer's first sequence must be 0, and a
 	// marker that ends a transaction must raise the producer's epoch.
 	TransactionV2 bool
+	// AnySize gives a batch that is larger than a segment one of its own.
+	AnySize bool
 }
 
 // Appended says where a batch is.
@@ -33,7 +35,7 @@ func (l *Log) Append(b batch.Batch, o AppendOptions) (Appended, error) {
 		return Appended{}, l.err
 	case b.Count() < 1:
 		return Appended{}, protocol.Errorf(kerr.InvalidRecord, "the batch has no records")
-	case int64(len(b)) > l.config.SegmentBytes:
+	case int64(len(b)) > l.config.SegmentBytes && !o.AnySize:
 		return Appended{}, protocol.Errorf(kerr.RecordListTooLarge,
 			"the batch has %d bytes but a segment only %d; send less at once or raise segment.bytes", len(b), l.config.SegmentBytes)
 	case o.Epoch < l.epochs.last():
@@ -133,7 +135,7 @@ func (l *Log) write(data []byte, timestamp int64) error {
 	s := l.active()
 	file, err := s.file.pin(vfs.FS.Open)
 	if err != nil {
-		return storageError(err)
+		return l.openError(err)
 	}
 	defer s.file.unpin()
 	if _, err := file.WriteAt(data, s.Size); err != nil {

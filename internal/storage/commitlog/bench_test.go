@@ -3,6 +3,7 @@ package commitlog
 import (
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"path/filepath"
 	"runtime"
@@ -14,7 +15,7 @@ import (
 )
 
 func openOnDisk(tb testing.TB, config Config) *Log {
-	l, err := Open(NewFiles(vfs.OS{}, 100), filepath.Join(tb.TempDir(), testDir), config, nil)
+	l, err := Open(NewFiles(vfs.OS{}, 100), filepath.Join(tb.TempDir(), testDir), config, nil, Evidence{})
 	must(tb, err)
 	tb.Cleanup(func() { must(tb, l.Remove()) })
 	return l
@@ -111,7 +112,7 @@ func BenchmarkCompact(b *testing.B) {
 				f.seal()
 				must(b, f.Checkpoint())
 				b.StartTimer()
-				_, err := f.Compact(b.Context(), 128<<20)
+				_, err := f.Compact(b.Context(), 128<<20, math.MaxInt64)
 				b.StopTimer()
 				must(b, errors.Join(err, f.Remove()))
 			}
@@ -126,7 +127,7 @@ func BenchmarkReopen(b *testing.B) {
 	must(b, err)
 	b.ReportAllocs()
 	for b.Loop() {
-		if _, err := Open(l.files, l.dir, l.config, l.logger); err != nil {
+		if _, err := Open(l.files, l.dir, l.config, l.logger, Evidence{}); err != nil {
 			b.Fatal(err)
 		}
 	}

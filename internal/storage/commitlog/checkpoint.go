@@ -27,6 +27,8 @@ type checkpoint struct {
 	// Swapping names a file that, if it still exists, is the true contents of the
 	// segment with the same offset.
 	Swapping string `cbor:"10,keyasint,omitempty"`
+
+	Unsure *protocol.Offset `cbor:"11,keyasint,omitempty"`
 }
 
 func (c *checkpoint) end() protocol.Offset { return c.Segments[len(c.Segments)-1].End }
@@ -52,6 +54,8 @@ type checkpointState struct {
 	unsavedBytes int64 // Appended since the checkpoint.
 	lastSeenEnd  protocol.Offset
 	truncations  uint64
+	saved        bool            // There is a checkpoint,
+	savedEnd     protocol.Offset // and it ends here.
 
 	// Guarded by reshaping.
 	savedStart    protocol.Offset
@@ -87,7 +91,7 @@ func (l *Log) describe(segments []*segment) checkpoint {
 	return checkpoint{
 		Start: l.start, HighWatermark: l.highWatermark, Cleaned: l.cleaned,
 		Segments: infosOf(segments), Epochs: slices.Clone(l.epochs), Aborted: l.aborted,
-		Truncations: l.truncations, Swaps: l.swaps,
+		Truncations: l.truncations, Swaps: l.swaps, Unsure: l.unsure,
 	}
 }
 
@@ -183,7 +187,7 @@ func (l *Log) commit(c *checkpoint, wait waiter) error {
 	if err := wait(func() error { return l.disk.SyncDir(l.dir) }); err != nil {
 		return l.fail(err)
 	}
-	l.savedStart, l.swaps = c.Start, c.Swaps
+	l.saved, l.savedStart, l.savedEnd, l.swaps = true, c.Start, c.end(), c.Swaps
 	return nil
 }
 
@@ -197,12 +201,13 @@ func (l *Log) drop(n int) []*segment {
 }
 
 // dropToMakeRoom deletes the doomed segments although no checkpoint says so,
-// because that needs space which only this can free. Recovery accepts missing
-// segments at the front of a log, so each is gone for good before the next.
+// because that needs space which only this can free. The mark tells recovery
+// that they are not lost, and each is gone for good before the next.
 func (l *Log) dropToMakeRoom() error {
 	if err := l.flush(l.end); err != nil {
 		return err
 	}
+	l.syncMark()
 	for l.doomed() > 0 && l.segments[0].End <= l.synced {
 		if err := l.syncDirs(l.unlocked); err != nil {
 			return err

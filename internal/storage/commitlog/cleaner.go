@@ -14,6 +14,7 @@ type cleaner struct {
 	now, horizon int64
 	newest       *keyMap
 	learned      protocol.Offset // Records from here on are left alone.
+	floor        protocol.Offset // Tombstones and markers from here on stay, expired or not.
 
 	aborted map[int64][]AbortedTxn // By producer.
 	// anchors has the last offset of the batch that carries each live producer's
@@ -84,7 +85,7 @@ func (c *cleaner) clean(b batch.Batch, endsSegment bool) (batch.Batch, error) {
 	anchor, live := c.anchors[id]
 	needed := endsSegment || (live && anchor == b.LastOffset())
 	horizon, hasHorizon := b.DeleteHorizon()
-	expired := hasHorizon && horizon <= c.now
+	expired := hasHorizon && horizon <= c.now && b.NextOffset() <= c.floor
 
 	var kept batch.Batch
 	var err error

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/millrace-io/millrace/internal/storage/vfs"
@@ -18,8 +19,8 @@ type CompactStats struct {
 }
 
 // Cleanable returns the share of the compactable bytes that no pass has seen
-// yet, and whether the settings call for one.
-func (l *Log) Cleanable() (dirtyRatio float64, due bool) {
+// yet, and whether the settings call for one. floor is as for Compact.
+func (l *Log) Cleanable(floor protocol.Offset) (dirtyRatio float64, due bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now := nowMs()
@@ -30,7 +31,7 @@ func (l *Log) Cleanable() (dirtyRatio float64, due bool) {
 			dirty += s.Size
 			due = due || now > addMs(s.Begun, l.config.MaxCompactionLagMs)
 		}
-		due = due || (s.Horizon != 0 && s.Horizon <= now)
+		due = due || (s.Horizon != 0 && s.Horizon <= now && s.End <= floor)
 	}
 	if dirty > 0 {
 		dirtyRatio = float64(dirty) / float64(all)
@@ -39,7 +40,7 @@ func (l *Log) Cleanable() (dirtyRatio float64, due bool) {
 }
 
 // compactable returns the segments before the active one, the first undecided
-// transaction and the first new segment that is too young.
+// transaction, the first hole and the first new segment that is too young.
 func (l *Log) compactable(now int64) []*segment {
 	if l.err != nil || !l.config.Compact || len(l.segments) == 0 {
 		return nil
@@ -47,6 +48,9 @@ func (l *Log) compactable(now int64) []*segment {
 	sealed := l.segments[:len(l.segments)-1]
 	sealed = sealed[:segmentAt(sealed, l.offsets().Stable)]
 	sealed = sealed[segmentAt(sealed, l.start):]
+	if holed := slices.IndexFunc(sealed, func(s *segment) bool { return len(s.Holes) > 0 }); holed >= 0 {
+		sealed = sealed[:holed]
+	}
 	if lag := l.config.MinCompactionLagMs; lag > 0 {
 		if young := slices.IndexFunc(sealed, func(s *segment) bool { return s.End > l.cleaned && addMs(s.age(), lag) > now }); young >= 0 {
 			return sealed[:young]
@@ -60,8 +64,8 @@ var errOvertaken = errors.New("the log changed during compaction")
 
 // Compact makes one pass over the log, holding at most memory bytes of keys. If
 // they do not all fit, Cleanable shows what is left for another. Appends and
-// reads go on meanwhile.
-func (l *Log) Compact(ctx context.Context, memory int) (CompactStats, error) {
+// reads go on meanwhile. Expired tombstones and markers go only below floor.
+func (l *Log) Compact(ctx context.Context, memory int, floor protocol.Offset) (CompactStats, error) {
 	l.compacting.Lock()
 	defer l.compacting.Unlock()
 	l.mu.Lock()
@@ -73,7 +77,7 @@ func (l *Log) Compact(ctx context.Context, memory int) (CompactStats, error) {
 		return CompactStats{}, err
 	}
 	p.cleaner = newCleaner(&l.producers, l.aborted, memory, now, l.config.DeleteRetentionMs)
-	p.cleaner.learned = max(l.cleaned, l.start)
+	p.cleaner.learned, p.cleaner.floor = max(l.cleaned, l.start), floor
 	l.mu.Unlock()
 
 	err := p.run(segments)
@@ -146,6 +150,10 @@ func (p *compaction) place(s *segment) (int, error) {
 }
 
 func (p *compaction) read(s *segment, from protocol.Offset, visit func(batch.Batch) error) error {
+	return p.readSpan(s, Span{from, math.MaxInt64}, visit)
+}
+
+func (p *compaction) readSpan(s *segment, span Span, visit func(batch.Batch) error) error {
 	p.mu.Lock()
 	if _, err := p.place(s); err != nil {
 		p.mu.Unlock()
@@ -156,7 +164,7 @@ func (p *compaction) read(s *segment, from protocol.Offset, visit func(batch.Bat
 		return err
 	}
 	defer v.release()
-	err, readErr := v.each(from, v.End, func(b batch.Batch) error {
+	err, readErr := v.each(span.From, span.To, func(b batch.Batch) error {
 		if err := p.ctx.Err(); err != nil {
 			return err
 		}
@@ -171,10 +179,7 @@ func (p *compaction) read(s *segment, from protocol.Offset, visit func(batch.Bat
 // merge replaces a run of segments by one that holds their survivors.
 func (p *compaction) merge(group []*segment) error {
 	c, first, last := p.cleaner, group[0], group[len(group)-1]
-	p.reshaping.Lock()
-	out := output{compaction: p, name: fileName(first.Base, fmt.Sprintf(".%d%s", p.swaps+1, cleanedSuffix))}
-	p.reshaping.Unlock()
-	out.segment = p.newSegment(emptySegment(first.Base))
+	out := p.newOutput(first.Base)
 	defer out.abandon()
 	c.nextHorizon = 0
 	clear(c.emptiedTxns)
@@ -212,7 +217,7 @@ func (p *compaction) merge(group []*segment) error {
 	if err := out.finish(); err != nil {
 		return err
 	}
-	return p.swap(group, &out)
+	return p.swap(group, out)
 }
 
 // swap commits a merged segment in place of its group.
@@ -281,6 +286,12 @@ type output struct {
 	written   int64
 	hinted    int64 // How much of that the disk has been told to start on.
 	committed bool
+}
+
+func (p *compaction) newOutput(base protocol.Offset) *output {
+	p.reshaping.Lock()
+	defer p.reshaping.Unlock()
+	return &output{compaction: p, name: fileName(base, fmt.Sprintf(".%d%s", p.swaps+1, cleanedSuffix)), segment: p.newSegment(emptySegment(base))}
 }
 
 // begin creates the file, with the unchanged batches that have been added so far.

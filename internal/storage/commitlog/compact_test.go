@@ -17,13 +17,13 @@ import (
 
 func (f *fixture) compact() {
 	f.t.Helper()
-	_, err := f.Compact(context.Background(), 1<<20)
+	_, err := f.Compact(context.Background(), 1<<20, math.MaxInt64)
 	must(f.t, err)
 }
 
 func (f *fixture) wantDue(want bool) {
 	f.t.Helper()
-	_, due := f.Cleanable()
+	_, due := f.Cleanable(math.MaxInt64)
 	equal(f.t, "whether compaction is due", due, want)
 }
 
@@ -132,8 +132,8 @@ func TestCompactionInLittleMemoryTakesSeveralPasses(t *testing.T) {
 	f.add(plain(records...), plain(records...))
 	f.seal()
 	passes := 0
-	for _, due := f.Cleanable(); due && passes < 400; _, due = f.Cleanable() {
-		_, err := f.Compact(t.Context(), 1000)
+	for _, due := f.Cleanable(math.MaxInt64); due && passes < 400; _, due = f.Cleanable(math.MaxInt64) {
+		_, err := f.Compact(t.Context(), 1000, math.MaxInt64)
 		must(t, err)
 		passes++
 	}
@@ -189,7 +189,7 @@ func TestCompactionStopsWhenCancelled(t *testing.T) {
 	f.fill(5)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := f.Compact(ctx, 1<<20); !errors.Is(err, context.Canceled) {
+	if _, err := f.Compact(ctx, 1<<20, math.MaxInt64); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	f.wantDue(true)

@@ -41,6 +41,10 @@ func (h epochs) startedBy(offset protocol.Offset) int {
 	return sort.Search(len(h), func(i int) bool { return h[i].Start > offset })
 }
 
+func (h epochs) at(offset protocol.Offset) protocol.LeaderEpoch {
+	return h[:h.startedBy(offset)].last()
+}
+
 func (h epochs) before(end protocol.Offset) epochs { return h[:h.startedBy(end-1)] }
 
 func (h *epochs) trim(start protocol.Offset) {
@@ -73,7 +77,7 @@ func (l *Log) LastEpoch() protocol.LeaderEpoch {
 func (l *Log) EpochAt(offset protocol.Offset) protocol.LeaderEpoch {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.epochs[:l.epochs.startedBy(offset)].last()
+	return l.epochs.at(offset)
 }
 
 // EpochEnd answers OffsetForLeaderEpoch: the largest known epoch that is not

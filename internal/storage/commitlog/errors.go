@@ -44,7 +44,7 @@ func storageError(err error) error {
 	case vfs.IsFull(err):
 		remedy = "free some space, and writes will resume"
 	case isDamage(err):
-		remedy = "restore the file, or stop the broker and delete the partition's directory if another replica has its data"
+		remedy = "the broker copies them from another replica if one has them, and otherwise see millrace repair"
 	}
 	return protocol.Errorf(kerr.KafkaStorageError, "%w; %s", err, remedy)
 }
@@ -53,10 +53,19 @@ func storageError(err error) error {
 func (l *Log) fail(cause error) error {
 	if l.err == nil {
 		l.err = protocol.Errorf(kerr.KafkaStorageError,
-			"the log in %s is offline: %w; check the disk, then restart the broker", l.dir, cause)
+			"the log in %s is offline: %w; check the disk", l.dir, cause)
 		l.logger.Error("log is offline", "dir", l.dir, "error", cause)
 	}
 	return l.err
+}
+
+// openError is for a segment that does not open. Only recovery can do without one
+// that has gone.
+func (l *Log) openError(err error) error {
+	if isMissing(err) {
+		return l.fail(err)
+	}
+	return storageError(err)
 }
 
 // failSync is fail, except for a sync that never began.

@@ -3,6 +3,7 @@ package commitlog
 import (
 	"container/list"
 	"sync"
+	"sync/atomic"
 
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 )
@@ -10,8 +11,9 @@ import (
 // Files is the budget of open files that a node's logs share. It closes the
 // least recently used, and exceeds the budget only for calls in progress.
 type Files struct {
-	disk  vfs.FS
-	limit int
+	disk      vfs.FS
+	limit     int
+	longMarks atomic.Bool
 
 	mu     sync.Mutex
 	open   list.List // Of *handle, most recently used first.
@@ -20,6 +22,10 @@ type Files struct {
 
 // NewFiles returns a budget of maxOpen files on a disk.
 func NewFiles(disk vfs.FS, maxOpen int) *Files { return &Files{disk: disk, limit: maxOpen} }
+
+// UseVersion2 lets the logs write what came with cluster version 2. They then take
+// a missing first segment or a bad checkpoint for damage, which they repair.
+func (f *Files) UseVersion2() { f.longMarks.Store(true) }
 
 // CloseIdle closes the files that nobody has used since its last call.
 func (f *Files) CloseIdle() {

@@ -52,6 +52,8 @@ type fixture struct {
 	t        reporter
 	mem      *vfs.Mem
 	settings Config
+	evidence Evidence
+	version1 bool
 }
 
 func newFixture(t reporter, adjust func(*Config)) *fixture {
@@ -69,7 +71,11 @@ func compacted(c *Config) { smallSegments(c); c.Compact, c.Delete = true, false 
 
 func (f *fixture) tryOpen(mem *vfs.Mem) (err error) {
 	f.mem = mem
-	f.Log, err = Open(NewFiles(mem, 8), testDir, f.settings, nil)
+	files := NewFiles(mem, 8)
+	if !f.version1 {
+		files.UseVersion2()
+	}
+	f.Log, err = Open(files, testDir, f.settings, nil, f.evidence)
 	return err
 }
 

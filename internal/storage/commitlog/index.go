@@ -116,6 +116,11 @@ func (l *Log) loadIndex(info *segmentInfo, file vfs.File, interval int64) (x *in
 	s := newScanner(file, l.path(fileName(info.Base, segmentSuffix)), info, boundary{offset: info.Base})
 	defer s.release()
 	for s.more() {
+		if h, ok := s.hole(); ok {
+			scratch.addHole(h.Offsets.To, h.Until, 0)
+			s.at = h.after()
+			continue
+		}
 		h, err := s.nextHeader()
 		if isDamage(err) {
 			// What precedes the damage stays readable, and a read of the rest reports it.

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"math"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"github.com/millrace-io/millrace/internal/storage/vfs"
@@ -68,12 +67,14 @@ type Log struct {
 	logger *slog.Logger
 
 	// compacting admits one Compact at a time. It is taken before reshaping.
-	compacting sync.Mutex
+	compacting vfs.Mutex
 	// reshaping is held to write the checkpoint file, and so to remove or replace
 	// a segment. It is taken before mu. Appends and reads never wait for it.
-	reshaping sync.Mutex
+	reshaping vfs.Mutex
+	// surveying admits one survey at a time. It is taken just before mu.
+	surveying vfs.Mutex
 
-	mu     sync.Mutex
+	mu     vfs.Mutex
 	config Config
 	err    error // Why the log is offline, or ErrClosed.
 
@@ -88,6 +89,10 @@ type Log struct {
 
 	start, highWatermark, synced, end protocol.Offset
 	cleaned                           protocol.Offset // No key appears twice below it.
+
+	// unsure, if set, is the offset from which producers, epochs and aborted may be wrong.
+	unsure *protocol.Offset
+	owed   *Reach // What a short log once had.
 
 	syncState
 	checkpointState
@@ -112,9 +117,13 @@ func (l *Log) Offsets() Offsets {
 }
 
 func (l *Log) offsets() Offsets {
+	stable := l.producers.stable(l.highWatermark)
+	if l.unsure != nil {
+		stable = min(stable, *l.unsure)
+	}
 	return Offsets{
 		Start:         l.start,
-		Stable:        max(l.start, l.producers.stable(l.highWatermark)),
+		Stable:        max(l.start, stable),
 		HighWatermark: l.highWatermark,
 		Synced:        l.synced,
 		End:           l.end,
@@ -148,12 +157,14 @@ func (l *Log) Err() error {
 // Close makes the log durable and releases its files. Ranges stay readable
 // until they are released.
 func (l *Log) Close() error {
+	l.compacting.Lock()
+	defer l.compacting.Unlock()
 	l.reshaping.Lock()
 	defer l.reshaping.Unlock()
 	l.mu.Lock()
 	if l.err != nil {
 		defer l.mu.Unlock()
-		if err := l.shut(); !errors.Is(err, ErrClosed) {
+		if err := l.shut(); !errors.Is(err, ErrClosed) && l.owed == nil {
 			return err
 		}
 		return nil

@@ -3,6 +3,7 @@ package commitlog
 import (
 	"errors"
 	"fmt"
+	"math"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -22,7 +23,7 @@ func TestUnwrittenLogTouchesNoFile(t *testing.T) {
 	calls := f.countCalls()
 	f.BeginEpoch(3)
 	f.want("")
-	_, compactErr := f.Compact(t.Context(), 1<<20)
+	_, compactErr := f.Compact(t.Context(), 1<<20, math.MaxInt64)
 	must(t, errors.Join(compactErr, f.Sync(1), f.Maintain(), f.DeleteBefore(0), f.Truncate(0), f.Close()))
 	equal(t, "the number of calls", len(calls), 0)
 }
@@ -106,7 +107,7 @@ func TestLogsShareTheBudgetOfOpenFiles(t *testing.T) {
 	files := NewFiles(mem, budget)
 	var ranges []Range
 	for i := range 100 {
-		l, err := Open(files, fmt.Sprint(i), DefaultConfig(), nil)
+		l, err := Open(files, fmt.Sprint(i), DefaultConfig(), nil, Evidence{})
 		must(t, err)
 		_, err = l.Append(plain("k=000"), AppendOptions{})
 		must(t, errors.Join(err, l.Sync(1)))
@@ -294,12 +295,12 @@ func TestAppendReadAndCompactConcurrently(t *testing.T) {
 	config := DefaultConfig()
 	config.SegmentBytes, config.Compact = 8<<10, true
 	dir, files := filepath.Join(t.TempDir(), testDir), NewFiles(vfs.OS{}, 4)
-	l, err := Open(files, dir, config, nil)
+	l, err := Open(files, dir, config, nil, Evidence{})
 	must(t, err)
 	var done atomic.Bool
 	var others sync.WaitGroup
 	for _, work := range []func() error{
-		func() error { _, err := l.Compact(t.Context(), 1<<20); return err },
+		func() error { _, err := l.Compact(t.Context(), 1<<20, math.MaxInt64); return err },
 		func() error { files.CloseIdle(); return l.Maintain() },
 		func() error { return l.Sync(l.Offsets().End) },
 		func() error {
@@ -334,7 +335,7 @@ func TestAppendReadAndCompactConcurrently(t *testing.T) {
 	others.Wait()
 	must(t, l.Close())
 
-	l, err = Open(files, dir, config, nil)
+	l, err = Open(files, dir, config, nil, Evidence{})
 	must(t, err)
 	defer l.Close()
 	got, err := consume(l, 0, ToStable, 1<<20)

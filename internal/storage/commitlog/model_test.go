@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -30,6 +31,9 @@ type model struct {
 	committed protocol.Offset // The high watermark.
 	// forgetful is set once producers may be unknown because their records were deleted.
 	forgetful bool
+	// thinned is set once producers were rebuilt from a compacted log. Compaction keeps only
+	// a producer's last batch, which may be the one that a truncation then cuts.
+	thinned bool
 }
 
 func newModel(t reporter, pick func(int) int) *model {
@@ -89,7 +93,7 @@ func (m *model) step() error {
 		}
 		return err
 	case n < 94:
-		_, err := m.Compact(context.Background(), []int{160, 1 << 20}[m.pick(2)])
+		_, err := m.Compact(context.Background(), []int{160, 1 << 20}[m.pick(2)], math.MaxInt64)
 		return err
 	case n < 97:
 		time.Sleep(time.Second)
@@ -151,6 +155,7 @@ func (m *model) truncateSome(o Offsets) error {
 	}
 	m.durableEnd, m.durableStart = min(m.durableEnd, end), min(m.durableStart, end)
 	m.forgetful = m.forgetful || (m.latestStart > m.origin && end < o.End)
+	m.thinned = m.thinned || m.Cleaned() > 0 && end < o.End
 	err := m.Truncate(to)
 	if err == nil {
 		m.cutHistory(end)
@@ -234,7 +239,7 @@ func (m *model) check() {
 		m.t.Fatalf("a store restores to %v, want %v\nread    %v\nwritten %v", fold(got), fold(visible), got, visible)
 	}
 	m.checkLookups(o)
-	if !m.forgetful {
+	if !m.forgetful && !m.thinned {
 		m.checkProducers()
 	}
 }

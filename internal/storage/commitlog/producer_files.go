@@ -61,8 +61,8 @@ func (l *Log) restoreProducers(segments []segmentInfo) (producers, error) {
 	return ps, nil
 }
 
-// replay applies a segment's batches from an offset on. It reads only headers,
-// because a follower that has to truncate is holding up a failover.
+// replay applies a segment's batches from an offset on. Of those before it
+// reads only headers, because a follower that has to truncate is holding up a failover.
 func (l *Log) replay(ps *producers, info *segmentInfo, from protocol.Offset) error {
 	path := l.path(fileName(info.Base, segmentSuffix))
 	file, err := l.disk.Open(path)
@@ -73,8 +73,14 @@ func (l *Log) replay(ps *producers, info *segmentInfo, from protocol.Offset) err
 	s := newScanner(file, path, info, boundary{offset: info.Base})
 	defer s.release()
 	for s.more() {
+		if h, ok := s.hole(); ok {
+			if s.at = h.after(); h.Offsets.To > max(from, l.start) {
+				l.doubt(ps, h.Offsets.From)
+			}
+			continue
+		}
 		var b batch.Batch
-		if b, err = s.peekHeader(); err == nil && b.IsControl() {
+		if b, err = s.peekHeader(); err == nil && b.NextOffset() > from {
 			b, err = s.next()
 		} else if err == nil {
 			s.skip(b)

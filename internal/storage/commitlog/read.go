@@ -38,8 +38,11 @@ func (o Offsets) Limit(limit Limit) protocol.Offset {
 type ReadOptions struct {
 	From       protocol.Offset
 	Limit      Limit
+	Before     protocol.Offset // If set, a further limit: no batch starts at or after it.
 	MaxBytes   int
 	AtLeastOne bool // Return the first batch even if it is above MaxBytes.
+	// Verify checks even batches that were sound when last seen.
+	Verify bool
 	// RecordsOnly withholds even the empty batch that takes a consumer to its limit.
 	RecordsOnly bool
 }
@@ -91,8 +94,12 @@ var errTruncated = protocol.Errorf(kerr.NotLeaderForPartition, "the log was trun
 // or, in a gap, the next. Offsets is set even with an error.
 // Only a follower gets every batch that compaction has emptied.
 func (l *Log) Read(o ReadOptions) (Range, error) {
-	for {
+	for retried := false; ; {
 		r, err := l.readAt(o)
+		if isDamage(err) && !retried {
+			retried = true // The damage may be mended now, or lie before what is wanted.
+			continue
+		}
 		if err != nil || !r.skipped {
 			return r, err
 		}
@@ -118,7 +125,17 @@ func (l *Log) readAt(o ReadOptions) (Range, error) {
 	if err != nil {
 		return r, err
 	}
-	from, to, err := v.span(o, limit)
+	sound := limit
+	if h, holed := v.holeFrom(o.From); holed && h.Offsets.From <= o.From {
+		v.release()
+		return r, storageError(h.damage(v.segment.file.path))
+	} else if holed {
+		sound = min(limit, h.Offsets.From)
+	}
+	if o.Before > o.From && o.Before < sound {
+		sound = min(sound, v.batchEnd(o.Before-1))
+	}
+	from, to, err := v.span(o, sound)
 	if err != nil {
 		v.release()
 		return r, l.readError(&v, err)
@@ -149,6 +166,17 @@ func (l *Log) readAt(o ReadOptions) (Range, error) {
 	return r, nil
 }
 
+// batchEnd returns the offset after the batch that holds an offset or follows its gap.
+func (v *view) batchEnd(offset protocol.Offset) protocol.Offset {
+	at, _ := v.seek(offset) // The read that follows meets any damage too.
+	s := v.scan(at)
+	defer s.release()
+	if h, err := s.peekHeader(); offset < v.End && err == nil {
+		return h.NextOffset()
+	}
+	return v.End
+}
+
 func (l *Log) checkReadable(offset protocol.Offset) error {
 	if l.err == nil && (offset < l.start || offset > l.end) {
 		return protocol.Errorf(kerr.OffsetOutOfRange, "offset %d is outside the log, which runs from %d to %d", offset, l.start, l.end)
@@ -177,6 +205,9 @@ func (v *view) span(o ReadOptions, limit protocol.Offset) (from, to boundary, er
 	}
 	if sound, damage := v.verify(from, to); damage != nil && sound.position <= max(to.position, from.position) {
 		to, err = sound, damage
+	}
+	if o.Verify && to.position > from.position {
+		to, err = v.verifyAgain(from, to)
 	}
 	if to.position > from.position {
 		return from, to, nil

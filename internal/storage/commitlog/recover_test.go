@@ -22,7 +22,7 @@ func wantDamage(t *testing.T, err error, file string) *DamageError {
 	return damage
 }
 
-// isLeaderEpoch is true of the four bytes of a batch that nothing can vouch for.
+// isLeaderEpoch is true of the four bytes of a batch that its checksum leaves out, and the log mends by itself.
 func isLeaderEpoch(position int64) bool { return position%72 >= 12 && position%72 < 16 }
 
 func TestDamageBelowTheCheckpointIsNeverServed(t *testing.T) {
@@ -56,56 +56,19 @@ func TestDamageInASyncedTailIsNeverCut(t *testing.T) {
 			continue
 		}
 		f := newFixture(t, nil)
+		f.version1 = true
+		f.reopen(f.mem)
 		f.fill(3)
 		must(t, f.Sync(3))
 		f.mem = f.mem.Kill()
 		file := f.names(segmentSuffix)[0]
 		f.flip(file, position)
-		_ = wantDamage(t, f.tryOpen(f.mem), file)
+		f.reopen(f.mem)
+		_, err := consume(f.Log, 0, ToEnd, 1000)
+		wantCode(t, err, kerr.KafkaStorageError)
 		data, err := vfs.ReadFile(f.mem, file)
 		must(t, err)
 		equal(t, "the file's size", len(data), 3*72)
-	}
-}
-
-func TestRemediesForDamageWork(t *testing.T) {
-	f := newFixture(t, nil)
-	f.fill(3)
-	must(t, f.Close())
-	f.flip(f.names(segmentSuffix)[0], 140)
-	if err := f.tryOpen(f.mem); !strings.Contains(fmt.Sprint(err), "at byte 72, offset 1") || !strings.Contains(err.Error(), markName+" to give up") {
-		t.Fatalf("got %v", err)
-	}
-	must(t, f.mem.Remove(f.names(markName)[0]))
-	f.reopen(f.mem)
-	equal(t, "the end", f.Offsets().End, 1)
-
-	f = newFixture(t, compacted)
-	f.fill(9)
-	f.compact()
-	must(t, f.Close())
-	file := f.names(checkpointName)[0]
-	f.flip(file, 20)
-	_ = wantDamage(t, f.tryOpen(f.mem), file)
-	must(t, f.mem.Remove(file))
-	f.reopen(f.mem)
-	f.want("7:k=007 8:k=008")
-}
-
-func TestMissingOrShortSegmentIsReported(t *testing.T) {
-	for i := 1; i < 3; i++ {
-		f := newFixture(t, smallSegments)
-		f.fill(12)
-		must(t, f.Close())
-		file := f.names(segmentSuffix)[i]
-		must(t, vfs.WriteFile(f.mem, file, nil))
-		err := f.tryOpen(f.mem)
-		if err == nil {
-			_, err = consume(f.Log, 0, ToEnd, 1000)
-		}
-		_ = wantDamage(t, err, file)
-		must(t, f.mem.Remove(file))
-		_ = wantDamage(t, f.tryOpen(f.mem), file)
 	}
 }
 

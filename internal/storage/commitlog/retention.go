@@ -44,7 +44,8 @@ func (l *Log) advanceStart(offset protocol.Offset) {
 }
 
 // Maintain applies retention, forgets idle producers and the indexes of segments
-// that nobody has read since its last call, and ends with Checkpoint. It is meant
+// that nobody has read since its last call, has the rest verified again before
+// they are next served, and ends with Checkpoint. It is meant
 // to be called at each retention check.
 func (l *Log) Maintain() error {
 	if err := l.expire(nowMs()); err != nil {
@@ -70,6 +71,11 @@ func (l *Log) expire(now int64) error {
 			s.index = nil
 		}
 		s.used = false
+	}
+	for _, s := range l.segments {
+		if s.index != nil {
+			s.index.distrust()
+		}
 	}
 	// The active segment is never compacted, and no append may come to roll it.
 	if s := l.active(); l.config.Compact && s.Size > 0 && now > addMs(s.Begun, l.config.MaxCompactionLagMs) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/millrace-io/millrace/internal/storage/vfs"
@@ -27,10 +28,12 @@ const (
 // A scanner reads a segment's batches in order, trusting none of its bytes.
 // What it returns is valid until its next call.
 type scanner struct {
-	file vfs.File
-	path string
-	at   boundary // Before the next batch.
-	end  boundary
+	file    vfs.File
+	path    string
+	at      boundary // Before the next batch.
+	end     boundary
+	holes   []hole
+	history epochs // If set, next checks leader epochs against it.
 
 	buffer    []byte
 	bufferAt  int64
@@ -41,7 +44,7 @@ var scanners = sync.Pool{New: func() any { return new(scanner) }}
 
 func newScanner(file vfs.File, path string, info *segmentInfo, at boundary) *scanner {
 	s := scanners.Get().(*scanner)
-	*s = scanner{file: file, path: path, at: at, end: boundary{info.End, info.Size}, buffer: s.buffer[:0], readAhead: minReadAhead}
+	*s = scanner{file: file, path: path, at: at, end: boundary{info.End, info.Size}, holes: info.Holes, buffer: s.buffer[:0], readAhead: minReadAhead}
 	return s
 }
 
@@ -52,6 +55,24 @@ func (s *scanner) release() {
 }
 
 func (s *scanner) more() bool { return s.at.position < s.end.position }
+
+// hole returns the known hole that the scanner has come to, if any.
+func (s *scanner) hole() (hole, bool) {
+	for _, h := range s.holes {
+		if h.At <= s.at.position && s.at.position < h.Until {
+			return h, true
+		}
+	}
+	return hole{}, false
+}
+
+// skipHoles reports whether there were any. A hole that is not skipped is an error.
+func (s *scanner) skipHoles() (skipped bool) {
+	for h, ok := s.hole(); ok; h, ok = s.hole() {
+		s.at, skipped = h.after(), true
+	}
+	return skipped
+}
 
 // next returns the next batch, checksum verified.
 func (s *scanner) next() (batch.Batch, error) {
@@ -65,6 +86,9 @@ func (s *scanner) next() (batch.Batch, error) {
 	}
 	if err := batch.Batch(data).Check(); err != nil {
 		return nil, s.damage("%v", err)
+	}
+	if known := s.history.at(batch.Batch(data).LastOffset()); known >= 0 && known != batch.Batch(data).LeaderEpoch() {
+		return nil, s.damage("a batch of leader epoch %d claims %d", known, batch.Batch(data).LeaderEpoch())
 	}
 	s.pass(data)
 	return data, nil
@@ -91,6 +115,9 @@ func (s *scanner) pass(h batch.Batch) {
 }
 
 func (s *scanner) peekHeader() (batch.Batch, error) {
+	if h, ok := s.hole(); ok {
+		return nil, h.damage(s.path)
+	}
 	data, err := s.read(s.at.position, batch.HeaderSize)
 	if err != nil {
 		return nil, err
@@ -105,7 +132,9 @@ func (s *scanner) peekHeader() (batch.Batch, error) {
 		return nil, s.damage("a batch of %d bytes runs past the segment's end", h.Size())
 	case base < s.at.offset || after.offset <= base || after.offset > s.end.offset:
 		return nil, s.damage("a batch claims offsets %d to %d", base, h.LastOffset())
-	case base == s.at.offset || after.position == s.end.position || s.end.offset == unknownEnd:
+	case base == s.at.offset || after.position == s.end.position || s.end.offset == unknownEnd || after.offset == s.end.offset:
+		return h, nil
+	case slices.ContainsFunc(s.holes, func(next hole) bool { return next.At == after.position }):
 		return h, nil
 	}
 	// The checksum does not cover the base offset. A gap that compaction left is

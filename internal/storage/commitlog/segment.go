@@ -25,6 +25,8 @@ type segmentInfo struct {
 
 	Rewritten bool  `cbor:"9,keyasint,omitempty"`  // By compaction.
 	Horizon   int64 `cbor:"10,keyasint,omitempty"` // The next delete horizon to pass, if any.
+
+	Holes []hole `cbor:"11,keyasint,omitempty"` // In order. Replaced, never changed.
 }
 
 // age is the timestamp that retention goes by.
@@ -45,8 +47,7 @@ type segment struct {
 	// thinned is set once a batch that compaction took records from has been seen.
 	thinned atomic.Bool
 
-	used     bool // Read since the last Maintain.
-	reported bool // Its damage has been logged.
+	used bool // Read since the last Maintain.
 }
 
 func emptySegment(base protocol.Offset) segmentInfo {

@@ -20,15 +20,6 @@ type syncState struct {
 	marked   mark
 }
 
-// A mark is the cheap companion of the checkpoint: it is overwritten after every
-// sync but is not itself synced, so it may lag and never leads. It lets recovery
-// tell damage from a torn tail.
-type mark struct {
-	Truncations   uint64 // The mark is void unless the checkpoint agrees.
-	Synced        protocol.Offset
-	HighWatermark protocol.Offset
-}
-
 // Sync returns once every offset below upTo is on disk. Concurrent callers share
 // one sync, and appends go on meanwhile. A failure takes the log offline.
 func (l *Log) Sync(upTo protocol.Offset) error {
@@ -88,7 +79,7 @@ func (l *Log) syncSegments(end protocol.Offset) error {
 		from = s.End
 		file, err := s.file.pin(vfs.FS.Open)
 		if err != nil {
-			return storageError(err)
+			return l.openError(err)
 		}
 		err = l.unlocked(file.Sync)
 		if s.file.unpin(); err != nil {
@@ -128,52 +119,4 @@ func (l *Log) syncDirs(wait waiter) error {
 	}
 	l.parentSynced, l.anchored = true, anchors
 	return l.err
-}
-
-// writeMark cannot fail: an old mark, or none, is still true.
-func (l *Log) writeMark() {
-	m := mark{Truncations: l.truncations, Synced: l.synced, HighWatermark: l.highWatermark}
-	if m == l.marked {
-		return
-	}
-	if l.markFile == nil {
-		l.markFile = &handle{files: l.files, path: l.path(markName)}
-	}
-	file, err := l.markFile.pin(openOrCreate)
-	if err != nil {
-		return
-	}
-	defer l.markFile.unpin()
-	err = l.unlocked(func() error {
-		_, err := file.WriteAt(m.encode(), 0)
-		return err
-	})
-	if err == nil {
-		l.marked = m
-	}
-}
-
-func openOrCreate(disk vfs.FS, name string) (vfs.File, error) {
-	file, err := disk.Open(name)
-	if isMissing(err) {
-		return disk.Create(name)
-	}
-	return file, err
-}
-
-// The mark has a fixed size, so that it can be overwritten in place.
-const markPayloadSize = 24
-
-func (m mark) encode() []byte {
-	data := be.AppendUint64(beginFile(kindMark, markPayloadSize), m.Truncations)
-	data = be.AppendUint64(data, uint64(m.Synced))
-	return endFile(be.AppendUint64(data, uint64(m.HighWatermark)))
-}
-
-func decodeMark(data []byte) (m mark, ok bool) {
-	payload, err := payloadOf(kindMark, data)
-	if err != nil || len(payload) != markPayloadSize {
-		return mark{}, false
-	}
-	return mark{be.Uint64(payload), protocol.Offset(be.Uint64(payload[8:])), protocol.Offset(be.Uint64(payload[16:]))}, true
 }

@@ -15,6 +15,15 @@ import (
 func (l *Log) Truncate(to protocol.Offset) error {
 	l.reshaping.Lock()
 	defer l.reshaping.Unlock()
+	err := l.truncate(to)
+	if isDamage(err) {
+		_ = l.noteDamage(err) // The second try goes around the hole, or fails as well.
+		err = l.truncate(to)
+	}
+	return err
+}
+
+func (l *Log) truncate(to protocol.Offset) error {
 	if err := l.Sync(to); err != nil { // A checkpoint describes only synced data.
 		return err
 	}
@@ -49,13 +58,23 @@ func (l *Log) headOf(v *view, end protocol.Offset) (*segment, error) {
 	// The last block that stays may be the one before the offset's, and only
 	// reading it shows where the segment then ends.
 	block := max(0, v.index.byOffset(end)-1)
+	if len(v.Holes) > 0 {
+		block = 0
+	}
 	from := v.index.entries[block]
 	head := l.newSegment(v.segmentInfo)
 	head.End, head.Size, head.MaxTimestamp, head.IndexSaved = v.Base, from.position, from.maxBefore, false
+	head.Holes = nil
 	head.index = &index{entries: slices.Clone(v.index.entries[:block])}
 	s := v.scan(from.boundary)
 	defer s.release()
 	for s.more() && s.at.offset < end {
+		if h, ok := s.hole(); ok {
+			// What the hole held below the cut is still owed.
+			head.addHole(min(h.Offsets.To, end), h.Until, v.Written)
+			s.at = h.after()
+			continue
+		}
 		h, err := s.nextHeader()
 		if err != nil {
 			return nil, err
@@ -105,12 +124,14 @@ func (l *Log) cut(kept []*segment, end protocol.Offset) error {
 	c.Truncations, c.Truncating = c.Truncations+1, true
 	state := l.producers
 	if len(kept) == 0 {
+		c.Unsure = nil
 		c.Start, c.HighWatermark, c.Cleaned, c.Epochs, c.Aborted, state = end, end, end, nil, nil, producers{}
 	} else if state.wroteFrom(end) {
 		var err error
 		if state, err = l.restoreProducers(c.Segments); err != nil {
 			return storageError(err)
 		}
+		c.Unsure = l.unsure
 	}
 	if err := l.commit(&c, holdingLock); err != nil {
 		return storageError(err)

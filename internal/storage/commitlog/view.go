@@ -10,6 +10,7 @@ import (
 // it can be read while the log moves on.
 type view struct {
 	segmentInfo
+	log         *Log
 	segment     *segment
 	file        vfs.File
 	index       index
@@ -32,10 +33,10 @@ func (r *recentEnds) add(end boundary) {
 func (l *Log) viewAndUnlock(s *segment) (view, error) {
 	file, err := s.file.pin(vfs.FS.Open)
 	if err != nil {
-		l.mu.Unlock()
-		return view{}, storageError(err)
+		defer l.mu.Unlock()
+		return view{}, l.openError(err)
 	}
-	v := view{segmentInfo: s.segmentInfo, segment: s, file: file, truncations: l.truncations}
+	v := view{segmentInfo: s.segmentInfo, log: l, segment: s, file: file, truncations: l.truncations}
 	s.used = true
 	if s == l.active() {
 		v.known = l.readEnds
@@ -73,6 +74,15 @@ func (v *view) scan(from boundary) *scanner {
 	return newScanner(v.file, v.segment.file.path, &v.segmentInfo, from)
 }
 
+// scanChecked is scan with the leader epochs verified too.
+func (v *view) scanChecked(from boundary) *scanner {
+	s := v.scan(from)
+	v.log.mu.Lock()
+	defer v.log.mu.Unlock()
+	s.history = v.log.history()
+	return s
+}
+
 // seek returns the boundary before the batch that holds offset or, in a gap,
 // before the next batch.
 func (v *view) seek(offset protocol.Offset) (boundary, error) {
@@ -97,6 +107,13 @@ func (v *view) walk(from boundary, tooFar func(after boundary) bool) (boundary, 
 	s := v.scan(from)
 	defer s.release()
 	for s.more() {
+		if h, ok := s.hole(); ok {
+			if tooFar(h.after()) {
+				return boundary{h.Offsets.From, h.At}, nil
+			}
+			s.at = h.after()
+			continue
+		}
 		h, err := s.peekHeader()
 		if err != nil {
 			return s.at, err
@@ -122,7 +139,7 @@ func (v *view) verify(from, to boundary) (boundary, error) {
 			continue
 		}
 		if s == nil {
-			s = v.scan(from)
+			s = v.scanChecked(from)
 			defer s.release()
 		}
 		blockEnd := v.Size
@@ -130,6 +147,9 @@ func (v *view) verify(from, to boundary) (boundary, error) {
 			blockEnd = x.entries[i+1].position
 		}
 		for s.at = x.entries[i].boundary; s.at.position < blockEnd; {
+			if s.skipHoles() {
+				continue
+			}
 			b, err := s.next()
 			if err != nil {
 				return s.at, err
@@ -141,13 +161,25 @@ func (v *view) verify(from, to boundary) (boundary, error) {
 	return to, nil
 }
 
+// verifyAgain checks a range whether or not it has been before.
+func (v *view) verifyAgain(from, to boundary) (boundary, error) {
+	s := v.scanChecked(from)
+	defer s.release()
+	for s.at.position < to.position {
+		if _, err := s.next(); err != nil {
+			return s.at, err
+		}
+	}
+	return to, nil
+}
+
 // each visits the batches that overlap the offsets from up to to.
 func (v *view) each(from, to protocol.Offset, visit func(batch.Batch) error) (visitErr, readErr error) {
 	at, err := v.seek(from)
 	if err != nil {
 		return nil, err
 	}
-	s := v.scan(at)
+	s := v.scanChecked(at)
 	defer s.release()
 	for s.more() && s.at.offset < to {
 		b, err := s.next()
@@ -161,20 +193,16 @@ func (v *view) each(from, to protocol.Offset, visit func(batch.Batch) error) (vi
 	return nil, nil
 }
 
-// readError codes an error from reading a view, and logs damage once. What looks
+// readError codes an error from reading a view, and turns new damage into holes. What looks
 // like damage after a truncation is only the truncation.
 func (l *Log) readError(v *view, err error) error {
 	if !isDamage(err) {
 		return storageError(err)
 	}
 	l.mu.Lock()
-	defer l.mu.Unlock()
-	if v.truncations != l.truncations {
+	truncated := v.truncations != l.truncations
+	if l.mu.Unlock(); truncated {
 		return errTruncated
 	}
-	if err = storageError(err); !v.segment.reported {
-		v.segment.reported = true
-		l.logger.Error("stored records are damaged", "error", err)
-	}
-	return err
+	return l.noteDamage(err)
 }

@@ -31,3 +31,20 @@ func syncData(file *os.File) error {
 		}
 	}
 }
+
+// DropCache asks that a range be read from the disk next time, and promises nothing.
+func DropCache(file File, offset, length int64) {
+	if f := file.OS(); f != nil {
+		_ = unix.Fadvise(int(f.Fd()), offset, length, unix.FADV_DONTNEED)
+	}
+}
+
+// allocate gives an empty file blocks, without writing them where it can.
+func allocate(file File, size int64) error {
+	if f := file.OS(); f != nil {
+		if err := unix.Fallocate(int(f.Fd()), 0, 0, size); err == nil || IsFull(err) {
+			return err
+		}
+	}
+	return writeZeros(file, size)
+}

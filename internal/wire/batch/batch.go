@@ -5,6 +5,7 @@ package batch
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"iter"
 	"math"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -183,4 +184,22 @@ func corrupt(format string, args ...any) error {
 
 func invalid(format string, args ...any) error {
 	return protocol.Errorf(kerr.InvalidRecord, format, args...)
+}
+
+// UncheckedSize is how many of a batch's first bytes its checksum leaves out.
+const UncheckedSize = atMagic
+
+// HasMagic is a quick first test of whether HeaderSize bytes could be a header.
+func HasMagic(header []byte) bool { return header[atMagic] == magic }
+
+// All yields the whole batches at the start of data.
+func All(data []byte) iter.Seq[Batch] {
+	return func(yield func(Batch) bool) {
+		for rest := data; len(rest) > 0; {
+			b, after, err := Cut(rest)
+			if rest = after; err != nil || !yield(b) {
+				return
+			}
+		}
+	}
 }

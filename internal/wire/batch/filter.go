@@ -1,6 +1,10 @@
 package batch
 
-import "math"
+import (
+	"math"
+
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
 
 // Verdict is what compaction decides about a record.
 type Verdict int
@@ -81,4 +85,17 @@ func (f *Filter) Empty(b Batch) Batch {
 	f.plain.setInt64(atBaseTimestamp, NoTimestamp)
 	f.plain.setInt32(atCount, 0)
 	return pack(f.plain, None, 0, nil)
+}
+
+// Placeholders returns batches with no record that span the offsets from up to to.
+func Placeholders(from, to protocol.Offset, epoch protocol.LeaderEpoch) (batches []byte) {
+	var w Builder
+	w.Add(NoTimestamp, nil, nil)
+	b := new(Filter).Empty(w.Build())
+	for b.SetLeaderEpoch(epoch); from < to; from = b.NextOffset() {
+		b.SetBaseOffset(from)
+		b.setInt32(atLastOffsetDelta, int32(min(to-from-1, math.MaxInt32)))
+		batches = append(batches, b.seal()...)
+	}
+	return batches
 }

@@ -1,5 +1,7 @@
 package batch
 
+import "github.com/millrace-io/millrace/internal/wire/protocol"
+
 // Marker ends a producer's transaction in one partition.
 type Marker struct {
 	ProducerID       int64
@@ -9,6 +11,9 @@ type Marker struct {
 	// EpochRaised says that the epoch is above that of the transaction's records, as
 	// in version 2 of the protocol (KIP-890). It is not stored.
 	EpochRaised bool
+	// Before, if set, keeps the marker from ending a transaction that began at or after
+	// that offset. It is not stored either.
+	Before *protocol.Offset
 }
 
 // A control record's key is a version and a type; a marker's value is a version

@@ -1,0 +1,24 @@
+package api
+
+import (
+	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+// Only brokers send these two.
+
+func (a *Admin) reportReplicas(c *Call, req *peer.ReportRequest) *peer.ReportResponse {
+	err := c.Require(auth.ClusterAction, auth.Cluster)
+	if err == nil {
+		err = a.Controller.Report(c.Context(), req)
+	}
+	return &peer.ReportResponse{ErrorCode: protocol.Code(err)}
+}
+
+func (a *Partitions) queryReplicas(c *Call, req *peer.QueryRequest) *peer.QueryResponse {
+	if !c.Allowed(auth.ClusterAction, auth.Cluster) {
+		return &peer.QueryResponse{}
+	}
+	return &peer.QueryResponse{Answers: a.Replicas.Answer(req.Queries)}
+}

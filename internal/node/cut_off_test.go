@@ -1,0 +1,61 @@
+package node_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/millrace-io/millrace/internal/node/nodetest"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
+	"github.com/millrace-io/millrace/internal/wire/batch"
+)
+
+// A node that has been cut off for much longer than its lease stops acting as leader and coordinator.
+func TestCutOffNodeStandsDown(t *testing.T) {
+	bubble(t, 3, func(c rig) {
+		id := c.coordinator(1, 0, "g")
+		other, third := id%3+1, (id+1)%3+1
+		c.create("t", []int32{id, other, third})
+		c.must(c.commit(id, "g", "t", 1, ""))
+		for _, peer := range []int32{other, third} {
+			c.Fabric.Cut(nodetest.Host(id), nodetest.Host(peer))
+			c.Fabric.Cut(nodetest.Host(peer), nodetest.Host(id))
+		}
+		time.Sleep(2 * time.Minute)
+		c.must(c.commit(c.coordinator(other, 0, "g"), "g", "t", 2, ""))
+		if offset, err := c.committed(id, "g", "t"); err == nil && offset != 2 {
+			c.t.Errorf("it answers with the stable offset %d, after 2 was committed", offset)
+		}
+		req := produceRequest(new(batch.Builder), "t", "k", nil)
+		if req.Acks = 1; c.send(id, req) == nil {
+			c.t.Errorf("it acknowledges a write with acks=1, and names node %d as leader", c.leader(id, "t"))
+		}
+	})
+}
+
+// A broker refuses, and keeps its records, when its only voter was founded afresh under the same cluster.id.
+func TestBrokerRefusesARefoundedQuorum(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := rig{nodetest.New(t, 1, "cluster.id=MkU3OEVBNTcwNTJENDM2Qg"), t}
+		c.Fabric.Delay(nodetest.Host(2), nodetest.Host(1), 5*time.Millisecond)
+		c.Start(1, "process.roles=controller", "listeners=CONTROLLER://node1:9093")
+		c.Start(2, "listeners=PLAINTEXT://node2:9092")
+		dir := c.create("t", []int32{2})
+		c.fill(2, "t", 1, 1)
+		c.Stop(2)
+		c.Stop(1)
+		c.Wipe(1)
+		c.Start(1)
+		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
+		defer cancel()
+		if err := c.TryStart(ctx, 2); err == nil || errors.Is(err, context.DeadlineExceeded) {
+			t.Errorf("the broker is not refused: %v", err)
+		}
+		time.Sleep(10 * time.Second)
+		if _, err := vfs.ReadFile(c.Disk(2), "/data/"+dir+firstSegment); err != nil {
+			t.Errorf("the records are gone: %v", err)
+		}
+	})
+}

@@ -1,0 +1,71 @@
+package replica
+
+import (
+	"cmp"
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+
+	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/storage/commitlog"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+// compact cleans the logs that are due, the dirtiest first.
+func (m *Manager) compact() {
+	type candidate struct {
+		p     *Partition
+		log   *commitlog.Log
+		dirty float64
+	}
+	var due []candidate
+	for _, p := range m.partitions() {
+		if !p.settings().log.Compact {
+			continue
+		}
+		c := candidate{p: p}
+		finished := m.patiently(p, func() {
+			if log, _ := p.writtenLog(); log != nil {
+				if dirty, ok := log.Cleanable(math.MaxInt64); ok {
+					c.log, c.dirty = log, dirty
+				}
+			}
+		})
+		if finished && c.log != nil {
+			due = append(due, c)
+		}
+	}
+	slices.SortFunc(due, func(a, b candidate) int { return cmp.Compare(b.dirty, a.dirty) })
+	silent := map[int32]bool{}
+	for _, c := range due {
+		floor := c.p.tombstoneFloor(c.log, silent)
+		m.patiently(c.p, func() {
+			if _, ok := c.log.Cleanable(floor); !ok {
+				return
+			}
+			if _, err := c.log.Compact(m.ctx, int(config.CleanerBufferBytes.Get(m.settings.Load().values)), floor); err != nil {
+				c.p.choreFailed("compaction", c.log, err)
+			}
+		})
+	}
+}
+
+// tombstoneFloor returns an offset that every replica has reached. A tombstone or marker
+// above it must stay: a replica that missed it would bring back what it deleted or aborted.
+func (p *Partition) tombstoneFloor(log *commitlog.Log, silent map[int32]bool) protocol.Offset {
+	state := p.role.Load().state
+	switch {
+	case state == nil || state.Leader < 0 || silent[state.Leader]:
+		return 0
+	case len(state.Replicas) == 1, len(state.ISR) == len(state.Replicas) && !p.m.cluster.Load().reportsHealth():
+		return log.Offsets().HighWatermark
+	case !p.m.cluster.Load().reportsHealth():
+		return 0
+	}
+	answer, err := p.ask(state.Leader, peer.Query{})
+	silent[state.Leader] = errors.Is(err, kerr.NetworkException) || errors.Is(err, kerr.RequestTimedOut)
+	return answer.Everywhere
+}

@@ -1,0 +1,145 @@
+package commitlog
+
+import (
+	"errors"
+
+	"github.com/millrace-io/millrace/internal/storage/vfs"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+// scanTail reads all that follows the checkpoint. The first flaw beyond what was synced
+// ends the log.
+func (r *recovery) scanTail(tail []protocol.Offset) error {
+	for journaled := r.journaledEpochs(); ; tail = tail[1:] {
+		flaw, err := r.scanActive(tail, journaled)
+		if err != nil {
+			return err
+		}
+		// A swap that a crash cut short leaves segments that lie inside this one.
+		for r.rebuilding && len(tail) > 0 && tail[0] < r.end && r.end <= r.mark.Synced {
+			tail = tail[1:]
+		}
+		if flaw == nil && len(tail) > 0 && tail[0] == r.end && r.active().Size > 0 {
+			r.segments, r.stale = append(r.segments, r.newSegment(emptySegment(r.end))), true
+			continue
+		}
+		if r.torn = r.end < r.mark.Synced; r.torn || flaw == nil && len(tail) == 0 {
+			return nil
+		}
+		r.logger.Warn("cutting the log's unsynced tail, which a crash tore", "dir", r.dir, "offset", r.end, "flaw", flaw)
+		return r.cutTail(tail)
+	}
+}
+
+// scanActive applies the batches in the last segment's file beyond its known size.
+func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Offset]protocol.LeaderEpoch) (flaw *DamageError, _ error) {
+	s, vouched := r.active(), r.mark.history()
+	file, err := r.disk.Open(s.file.path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	size, err := file.Size()
+	if err == nil {
+		err = r.prepareActive(file, size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	scan := newScanner(file, s.file.path, &segmentInfo{Size: size}, boundary{s.End, s.Size})
+	defer scan.release()
+	for now := nowMs(); ; {
+		synced := r.end < r.mark.Synced
+		if scan.end.offset, flaw = unknownEnd, nil; synced {
+			if scan.end.offset = r.mark.Synced; len(later) > 0 && later[0] > r.end && !r.rebuilding {
+				scan.end.offset = min(r.mark.Synced, later[0])
+			}
+		}
+		if position := scan.at.position; scan.more() {
+			b, err := scan.next()
+			if err == nil {
+				epoch, known := journaled[b.BaseOffset()]
+				if !known {
+					if epoch = noEpoch; synced {
+						epoch = vouched.at(b.LastOffset())
+					}
+				}
+				if err := r.mendEpoch(file, s.file.path, position, b, epoch); err != nil {
+					return nil, err
+				}
+				r.apply(b, now)
+				continue
+			}
+			if flaw, _ = errors.AsType[*DamageError](err); flaw == nil {
+				return nil, err
+			}
+		}
+		if !synced || !r.bridge(scan, later, vouched) {
+			return flaw, nil
+		}
+	}
+}
+
+// prepareActive loads the last segment's index, and finds the hole if its file is short.
+func (r *recovery) prepareActive(file vfs.File, size int64) error {
+	s := r.active()
+	if size < s.Size {
+		if err := r.survey(s.file.path); err != nil {
+			return err
+		}
+	}
+	if s.index != nil {
+		return nil
+	}
+	x, rebuilt, err := r.loadIndex(&s.segmentInfo, file, r.config.IndexIntervalBytes)
+	if isDamage(err) {
+		_ = r.noteDamage(err) // The second try goes around the hole, or fails as well.
+		x, rebuilt, err = r.loadIndex(&s.segmentInfo, file, r.config.IndexIntervalBytes)
+	}
+	if s.index = x; rebuilt {
+		s.IndexSaved, r.stale = false, true
+	}
+	return err
+}
+
+// bridge makes a hole of synced records that cannot be read, and reports whether the scan
+// of this file goes on.
+func (r *recovery) bridge(scan *scanner, later []protocol.Offset, vouched epochs) bool {
+	s, to, until := r.active(), r.mark.Synced, scan.end.position
+	sealed := len(later) > 0 && later[0] <= to
+	if sealed {
+		to = later[0]
+	}
+	if to <= r.end {
+		return false
+	}
+	if scan.end.offset = unknownEnd; scan.more() && scan.resync(to) {
+		to, until = scan.at.offset, scan.at.position
+	} else if !sealed && len(vouched) == 0 {
+		return false // Without its last epoch the log cannot say what it had.
+	}
+	r.logger.Error("stored records are damaged", "file", s.file.path, "byte", s.Size, "from", r.end, "to", to)
+	r.doubt(&r.producers, r.end)
+	for _, e := range vouched {
+		if r.end <= e.Start && e.Start < to {
+			r.epochs.assign(e.Epoch, e.Start)
+		}
+	}
+	s.addHole(to, until, nowMs())
+	r.end, scan.at = to, boundary{to, s.Size}
+	return true
+}
+
+// cutTail is durable, or old batches could reappear among new ones. The later
+// segments go first, since a clean end would let recovery go on into them.
+func (r *recovery) cutTail(later []protocol.Offset) error {
+	for _, base := range later {
+		if err := r.disk.Remove(r.path(fileName(base, segmentSuffix))); err != nil {
+			return err
+		}
+	}
+	if err := r.disk.SyncDir(r.dir); err != nil {
+		return err
+	}
+	return r.shorten(r.active().Base, r.active().Size)
+}
