@@ -2,6 +2,8 @@ module github.com/millrace-io/millrace
 
 go 1.26.0
 
+toolchain go1.26.12
+
 require (
 	github.com/cockroachdb/datadriven v1.0.3
 	github.com/fxamacker/cbor/v2 v2.10.0

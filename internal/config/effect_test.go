@@ -46,3 +46,17 @@ func TestEverySettingIsReadByTheProduct(t *testing.T) {
 		}
 	}
 }
+
+func TestNoBrokerSettingOfKafkasCanBeAlteredInVain(t *testing.T) {
+	for line := range strings.Lines(kafkaNames) {
+		name := strings.Fields(line)[0]
+		if d := table[Broker][name]; d != nil && (!d.inert || d == logDirsThrottle.def) {
+			continue
+		}
+		for _, source := range []Source{ClusterDefault, BrokerOverride} {
+			if _, err := Alter(source, nil, []Change{{Name: name, Value: new("4")}}, nil); err == nil {
+				t.Errorf("%s is accepted as %s", name, source)
+			}
+		}
+	}
+}

@@ -22,7 +22,7 @@ const firstSCRAMUser = `x.ScramLoginModule required username="admin" password="a
 
 func TestAStrangerCannotTellWhoExistsByTheSalt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		settings := []string{"listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT", "cluster.id=same",
+		settings := []string{"listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT", "cluster.id=MkU3OEVBNTcwNTJENDM2Qg",
 			"sasl.enabled.mechanisms=SCRAM-SHA-256", "sasl.jaas.config=" + firstSCRAMUser}
 		cluster, twin := nodetest.Start(t, 3, settings...), nodetest.Start(t, 1, settings...)
 		time.Sleep(5 * time.Second)
@@ -55,14 +55,15 @@ func TestAStartingControllerTakesNoReplacedPassword(t *testing.T) {
 		if client.Close(); err != nil {
 			t.Fatal(err)
 		}
-		time.Sleep(time.Second)
+		// The change is the last entry of the log, which a restart cannot tell is committed.
+		synctest.Wait()
+		cluster.Kill(1)
 		cluster.Kill(2)
 		cluster.Kill(3)
 		old := login(t, "SASL_PLAINTEXT", "SCRAM-SHA-256", "admin")
 		var starting sync.WaitGroup
 		defer starting.Wait()
 
-		cluster.Kill(1)
 		ctx, giveUp := context.WithCancel(t.Context())
 		starting.Go(func() { _ = cluster.TryStart(ctx, 1) })
 		synctest.Wait()
