@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/replica"
 	"github.com/millrace-io/millrace/internal/streams/description"
 	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -14,8 +15,9 @@ import (
 
 // Inspect tells the console and the commands what Kafka's APIs have no field for.
 type Inspect struct {
-	Streams *Streams
-	Status  func() inspect.NodeStatus
+	Streams  *Streams
+	Replicas *replica.Manager
+	Status   func() inspect.NodeStatus
 }
 
 func (a *Inspect) routes() []route { return []route{handle(0, 0, a.inspect)} }
@@ -23,7 +25,9 @@ func (a *Inspect) routes() []route { return []route{handle(0, 0, a.inspect)} }
 func (a *Inspect) inspect(c *Call, req *inspect.Request) *inspect.Response {
 	switch req.Subject {
 	case inspect.OfNode:
-		return inspect.Answer(new(a.Status()), c.Require(auth.Describe, auth.Cluster))
+		return inspect.Answer(a.node(c))
+	case inspect.ToGiveUp:
+		return inspect.Answer[inspect.NodeStatus](nil, a.giveUp(c, req.Loss))
 	case inspect.OfApplication, inspect.OfHistory:
 		return inspect.Answer(a.application(c, req))
 	default:

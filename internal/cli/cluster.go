@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -34,15 +36,22 @@ func printCluster(p printer, c *inspect.Cluster) {
 	p.line("Cluster %s has %s and %s.", c.ID, count(len(c.Brokers), "broker"), count(c.Topics, "topic"))
 	p.line("Of %s, %d offline and %d under-replicated.", count(c.Partitions, "partition"), c.Offline, c.UnderReplicated)
 	p.line("")
-	rows := newTable("BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS", "SIZE")
+	rows := newTable("BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS", "SIZE", "REPAIRS", "SCRUBBED")
 	for _, b := range c.Brokers {
 		state := b.State
 		if b.Fenced {
 			state = cmp.Or(state, "UNKNOWN") + ", fenced"
 		}
-		rows.add(b.ID, b.Address, b.Rack, state, b.Leaders, b.Replicas, byteSize(b.Bytes))
+		repairs, scrubbed := "", ""
+		if b.ClusterVersion > 0 {
+			if repairs, scrubbed = fmt.Sprint(b.Repairs), "not yet"; !b.Scrubbed.IsZero() {
+				scrubbed = time.Since(b.Scrubbed).Round(time.Second).String() + " ago"
+			}
+		}
+		rows.add(b.ID, b.Address, b.Rack, state, b.Leaders, b.Replicas, byteSize(b.Bytes), repairs, scrubbed)
 	}
 	p.table(rows, "No broker is registered.")
+	printTroubles(p, c)
 	if c.Quorum == nil {
 		return
 	}
@@ -58,4 +67,26 @@ func printCluster(p printer, c *inspect.Cluster) {
 		rows.add(m.ID, role, known(m.Lag))
 	}
 	p.table(rows, "The quorum has no members.")
+}
+
+func printTroubles(p printer, c *inspect.Cluster) {
+	ranges := func(all []inspect.OffsetRange) string { return strings.Trim(fmt.Sprint(all), "[]") }
+	rows, total, lost, upgrading := newTable("BROKER", "TOPIC", "PARTITION", "HEALTH", "UNREADABLE", "LOST", "CAUSE"), 0, false, false
+	for _, b := range c.Brokers {
+		total, upgrading = total+b.TroubleCount, upgrading || b.ClusterVersion == 1
+		for _, t := range b.Troubles {
+			rows.add(b.ID, t.Topic, t.Partition, t.Health, ranges(t.Unreadable), ranges(t.Lost), t.Cause)
+			lost = lost || len(t.Lost) > 0
+		}
+	}
+	if upgrading {
+		p.heading("The cluster is at version 1, where no replica is mended, until every node has been upgraded and is running.")
+	}
+	if total > 0 {
+		p.heading("Not serving: %s", count(total, "replica"))
+		p.table(rows, "")
+	}
+	if lost {
+		p.heading("No replica has the lost offsets. To give them up, see millrace repair.")
+	}
 }

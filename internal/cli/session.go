@@ -54,16 +54,20 @@ type session struct {
 // clientGroup returns a parent of client commands, with their flags.
 func clientGroup(use, short string, commands ...func(*clientFlags) *cobra.Command) *cobra.Command {
 	f, group := new(clientFlags), commandGroup(use, short)
-	flags := group.PersistentFlags()
-	flags.StringVarP(&f.bootstrap, "bootstrap-server", "b", "", "brokers to start from, as `host:port`,... (default "+defaultBootstrap+")")
-	flags.StringVar(&f.settingsFile, "command-config", "", "a Kafka client's properties `file`, for TLS and SASL")
-	flags.BoolVar(&f.json, "json", false, "print JSON")
-	flags.DurationVar(&f.timeout, "timeout", 30*time.Second, "how long to wait for the cluster")
-	_ = group.MarkPersistentFlagFilename("command-config", "properties")
+	f.addTo(group)
 	for _, command := range commands {
 		group.AddCommand(command(f))
 	}
 	return group
+}
+
+func (f *clientFlags) addTo(cmd *cobra.Command) {
+	flags := cmd.PersistentFlags()
+	flags.StringVarP(&f.bootstrap, "bootstrap-server", "b", "", "brokers to start from, as `host:port`,... (default "+defaultBootstrap+")")
+	flags.StringVar(&f.settingsFile, "command-config", "", "a Kafka client's properties `file`, for TLS and SASL")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	flags.DurationVar(&f.timeout, "timeout", 30*time.Second, "how long to wait for the cluster")
+	_ = cmd.MarkPersistentFlagFilename("command-config", "properties")
 }
 
 // run connects before it calls do.

@@ -3,9 +3,13 @@ package node_test
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/node/nodetest"
 	"github.com/millrace-io/millrace/internal/storage/vfs"
@@ -51,11 +55,62 @@ func TestBrokerRefusesARefoundedQuorum(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 15*time.Second)
 		defer cancel()
 		if err := c.TryStart(ctx, 2); err == nil || errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("the broker is not refused: %v", err)
+			c.t.Errorf("the broker is not refused: %v", err)
 		}
 		time.Sleep(10 * time.Second)
 		if _, err := vfs.ReadFile(c.Disk(2), "/data/"+dir+firstSegment); err != nil {
-			t.Errorf("the records are gone: %v", err)
+			c.t.Errorf("the records are gone: %v", err)
+		}
+	})
+}
+
+// Node 4 advertises a port that refuses the controller, as one behind a firewall does, and its
+// replies are slow enough to have that port tried.
+func TestARefusedDialAloneFencesNobody(t *testing.T) {
+	bubble(t, 3, func(c rig) {
+		c.Start(4, "listeners=PLAINTEXT://node4:9092", "advertised.listeners=PLAINTEXT://node4:1")
+		for id := int32(1); id <= 3; id++ {
+			c.Fabric.Delay(nodetest.Host(4), nodetest.Host(id), 400*time.Millisecond)
+		}
+		if time.Sleep(time.Minute); strings.Contains(c.Logs(), "Fenced a broker") {
+			c.t.Error("a live broker was fenced")
+		}
+	})
+}
+
+// Under protocol v1 a producer keeps its epoch, so the second copy looks like the next marker.
+func TestAMarkerThatArrivesAgainEndsNoLaterTransaction(t *testing.T) {
+	bubble(t, 3, func(c rig) {
+		p := c.producer(1)
+		coordinator := c.coordinator(1, 1, "app")
+		leader := coordinator%3 + 1
+		c.create("t", []int32{leader})
+		write := func(value string) {
+			ask[kmsg.Response](c, coordinator, &kmsg.AddPartitionsToTxnRequest{Version: 3, TransactionalID: "app", ProducerID: p.id, ProducerEpoch: p.epoch,
+				Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "t", Partitions: []int32{0}}}})
+			var b batch.Builder
+			b.Producer(p.id, p.epoch, p.sequence, true)
+			req := produceRequest(&b, "t", "k", []byte(value))
+			req.Version, req.TransactionID, p.sequence = 11, new("app"), p.sequence+1
+			c.must(c.send(leader, req))
+		}
+		end := func(commit bool) {
+			ask[kmsg.Response](c, coordinator, &kmsg.EndTxnRequest{Version: 4, TransactionalID: "app", ProducerID: p.id, ProducerEpoch: p.epoch, Commit: commit})
+		}
+
+		// The first copy is on its way for longer than the coordinator waits.
+		write("committed")
+		c.Fabric.Delay(nodetest.Host(coordinator), nodetest.Host(leader), 5*time.Second)
+		end(true)
+		time.Sleep(10 * time.Millisecond)
+		c.Fabric.Heal()
+		time.Sleep(4 * time.Second)
+		write("aborted")
+		time.Sleep(3 * time.Second)
+		end(false)
+		time.Sleep(time.Second)
+		if records, err := c.read(leader, "t"); !slices.Equal(records, []string{"k=committed"}) {
+			c.t.Errorf("read_committed gets %q (%v)", records, err)
 		}
 	})
 }

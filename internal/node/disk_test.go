@@ -129,3 +129,51 @@ func TestSlowWriteDoesNotHoldUpMetadata(t *testing.T) {
 		}
 	})
 }
+
+// Both partitions go from node 1 to node 2 through one fetcher.
+func TestAHungPartitionHoldsUpNoOtherOfItsFetcher(t *testing.T) {
+	for _, hung := range []int32{1, 2} {
+		bubble(t, 3, func(c rig) {
+			dir := c.create("t", []int32{1, 2})
+			c.create("other", []int32{1, 2})
+			c.fill(1, "t", 1, 1)
+			c.Disk(hung).Inject(func(op vfs.Op, name string) error {
+				if op == vfs.OpWrite && strings.Contains(name, dir) {
+					<-c.t.Context().Done()
+				}
+				return nil
+			})
+			c.must(c.Dial(1).Send(produceRequest(new(batch.Builder), "t", "k", nil)))
+			began := time.Now()
+			if c.fill(1, "other", 20, 1); time.Since(began) > time.Second {
+				c.t.Errorf("with the disk of node %d hung, the other partition's writes took %v", hung, time.Since(began))
+			}
+			time.Sleep(20 * time.Second)
+			if p := c.topic(3, "t").Partitions[0]; len(p.ISR) != 1 || p.Leader == hung {
+				c.t.Errorf("node %d leads, and in sync are %v", p.Leader, p.ISR)
+			}
+		})
+	}
+}
+
+func TestAReplicaWhoseSyncFailedComesBackWithAllThatItAcknowledged(t *testing.T) {
+	bubble(t, 1, func(c rig) {
+		c.create("t", []int32{1})
+		time.Sleep(time.Second)
+		c.fill(1, "t", 10, 1) // These are only in the journal and the cache.
+		c.Disk(1).Inject(func(op vfs.Op, name string) error {
+			if op == vfs.OpSync && isPartitionFile(name) {
+				return syscall.EIO
+			}
+			return nil
+		})
+		time.Sleep(time.Minute)
+		if err := c.put(1, "t", "k", nil); !kerr.IsRetriable(err) {
+			c.t.Errorf("a write gets %v", err)
+		}
+		c.Disk(1).Inject(nil)
+		time.Sleep(time.Minute)
+		c.fill(1, "t", 1, 1)
+		c.expectRecords(1, "t", 11)
+	})
+}

@@ -49,7 +49,7 @@ func (n *Node) startGroups() error {
 	n.api.Add(&api.Coordinators{Image: n.control.quorum.Image, EnsureTopic: n.admin.topics.EnsureInternal})
 	streams, started := &api.Streams{Service: service, Image: n.control.quorum.Image}, time.Now()
 	n.api.Add(streams)
-	n.api.Add(&api.Inspect{Streams: streams, Status: func() inspect.NodeStatus {
+	n.api.Add(&api.Inspect{Streams: streams, Replicas: n.replicas.manager, Status: func() inspect.NodeStatus {
 		return inspect.NodeStatus{State: n.control.lifecycle.State().String(), Started: started}
 	}})
 	return nil

@@ -41,6 +41,8 @@ func (n *Node) writeNode(page *metrics.Page) {
 	page.Gauge("millrace_broker_state", "The lifecycle state, numbered as in Kafka: 3 is RUNNING.")(float64(c.lifecycle.State()))
 	page.Gauge("millrace_active_controller", "1 on the quorum's leader.")(one(c.quorum.Controller().ID == n.cfg.ID))
 	page.Gauge("millrace_metadata_offset", "The last metadata record that this node has applied.")(float64(image.Offset))
+	page.Gauge("millrace_cluster_version", "The cluster version, which rises once every node has been upgraded.")(float64(image.ClusterVersion()))
+	page.Gauge("millrace_disk_full", "1 while the reserve is spent, and records are refused.")(one(n.disk.reserve.Spent()))
 	page.Gauge("millrace_connections", "Open connections to the client listeners.")(float64(n.listeners.clients.OpenConnections()))
 	page.Requests(n.web.requests)
 	n.writeReplication(page, image)
@@ -50,6 +52,7 @@ func (n *Node) writeNode(page *metrics.Page) {
 			bytes += size.Bytes
 		}
 		page.Gauge("millrace_log_bytes", "The size of this broker's replicas.")(float64(bytes))
+		n.writeUpkeep(page)
 		writeDescriptions(page, n.groups.service.Descriptions())
 	}
 
@@ -83,6 +86,26 @@ func (n *Node) writeReplication(page *metrics.Page, image *metadata.Image) {
 	registered := page.Gauge("millrace_cluster_brokers", "The cluster's registered brokers.")
 	registered(brokers-fenced, "fenced", "false")
 	registered(fenced, "fenced", "true")
+}
+
+func (n *Node) writeUpkeep(page *metrics.Page) {
+	m := n.replicas.manager
+	byHealth, lost := map[metadata.Health]float64{}, 0.0
+	for _, t := range m.Troubles() {
+		byHealth[t.Health]++
+		for _, span := range t.Lost {
+			lost += one(t.Leads) * float64(span.To-span.From)
+		}
+	}
+	unhealthy := page.Gauge("millrace_unhealthy_replicas", "Copies on this broker that are not serving.")
+	for health := metadata.Damaged; health <= metadata.Failed; health++ {
+		unhealthy(byHealth[health], "health", health.String())
+	}
+	page.Gauge("millrace_lost_offsets", "Offsets of the partitions led here that no replica has.")(lost)
+	page.Counter("millrace_repairs_total", "Damaged or lost ranges that were copied from another replica.")(float64(m.Counters.Repairs.Load()))
+	page.Counter("millrace_repaired_bytes_total", "What was copied to mend damaged ranges.")(float64(m.Counters.RepairedBytes.Load()))
+	page.Counter("millrace_scrubbed_bytes_total", "What the scrubber has verified.")(float64(m.Counters.ScrubbedBytes.Load()))
+	page.Gauge("millrace_last_scrub_time_seconds", "When the scrubber last finished a pass, since 1970; 0 before the first.")(float64(m.Counters.ScrubbedAt.Load() / 1000))
 }
 
 func writeDescriptions(page *metrics.Page, s *description.Service) {

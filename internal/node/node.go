@@ -13,6 +13,7 @@ import (
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/replica"
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/transport"
 	"github.com/millrace-io/millrace/topologystore"
@@ -153,6 +154,9 @@ func (n *Node) Config() *config.Node { return n.cfg }
 
 // Image returns the cluster's metadata, as far as the node has applied it.
 func (n *Node) Image() *metadata.Image { return n.control.quorum.Image() }
+
+// Replicas returns the node's partitions, or nil if it is only a controller.
+func (n *Node) Replicas() *replica.Manager { return n.replicas.manager }
 
 // API returns the node's table of APIs.
 func (n *Node) API() *api.Server { return n.api }

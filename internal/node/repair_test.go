@@ -6,10 +6,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/internal/node/nodetest"
+	"github.com/millrace-io/millrace/internal/storage/commitlog"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -181,6 +184,167 @@ func TestAbortedRecordStaysHiddenAfterAnAbsence(t *testing.T) {
 		})
 		if !slices.Equal(records, []string{"b=committed"}) {
 			c.t.Errorf("read_committed gets %q", records)
+		}
+	})
+}
+
+func (c rig) expectHealthy(topic string) {
+	c.t.Helper()
+	if p := c.Node(1).Image().Topic(topic).Partitions[0]; len(p.Faults) > 0 || len(p.ISR) != len(p.Replicas) {
+		c.t.Errorf("the partition is %+v", p)
+	}
+}
+
+func (c rig) expectCopies(topic string, want int) {
+	c.t.Helper()
+	c.expectHealthy(topic)
+	for _, id := range c.IDs() {
+		if records, err := c.read(id, topic); len(records) != want {
+			c.t.Errorf("node %d has %d of %d records (%v)", id, len(records), want, err)
+		}
+	}
+}
+
+// The scrubber finds the damage, and only the damaged batches cross the network.
+func TestThreeReplicasDamagedInDifferentPlacesHealOneAnother(t *testing.T) {
+	for _, size := range []int{100, 4000} { // Without a checkpoint, and with one.
+		bubble(t, 3, func(c rig) {
+			dir := c.create("t", []int32{1, 2, 3})
+			c.fill(1, "t", 100, size)
+			for _, id := range c.IDs() {
+				c.Stop(id)
+				c.flip(id, dir+firstSegment, int64(size)*25*int64(id))
+			}
+			c.StartAll(1, 2, 3)
+			time.Sleep(11 * time.Minute)
+			for _, id := range c.IDs() {
+				if copied := c.Node(id).Replicas().Counters.RepairedBytes.Load(); copied == 0 || copied > 2*int64(size) {
+					c.t.Errorf("node %d copied %d bytes", id, copied)
+				}
+			}
+			c.expectCopies("t", 100)
+		})
+	}
+}
+
+func TestARangeThatEveryReplicaHasLostIsGivenUpOnlyOnRequest(t *testing.T) {
+	bubble(t, 3, func(c rig) {
+		dir := c.create("t", []int32{1, 2, 3})
+		c.fill(1, "t", 10, 1000)
+		for _, id := range c.IDs() {
+			c.Stop(id)
+			c.flip(id, dir+firstSegment, 5500)
+		}
+		c.StartAll(1, 2, 3)
+		time.Sleep(time.Minute)
+		leader := c.leader(1, "t")
+		c.must(c.put(leader, "t", "k", nil))
+		replicas, tp := c.Node(leader).Replicas(), protocol.TopicPartition{Topic: "t"}
+		if records, err := c.read(leader, "t"); len(records) != 5 || !errors.Is(err, kerr.KafkaStorageError) || fmt.Sprint(replicas.Troubles()[0].Lost) != "[{5 6}]" {
+			c.t.Fatalf("%d records can be read (%v), and the leader says %+v", len(records), err, replicas.Troubles())
+		}
+		if err := replicas.GiveUp(c.t.Context(), tp, commitlog.Span{From: 4, To: 6}); !errors.Is(err, kerr.InvalidRequest) {
+			c.t.Errorf("giving up a good record: %v", err)
+		}
+		away := leader%3 + 1
+		c.Stop(away)
+		if err := replicas.GiveUp(c.t.Context(), tp, commitlog.Span{From: 5, To: 6}); !errors.Is(err, kerr.ReplicaNotAvailable) {
+			c.t.Errorf("giving up what a stopped replica may have: %v", err)
+		}
+		c.Start(away)
+		c.must(replicas.GiveUp(c.t.Context(), tp, commitlog.Span{From: 5, To: 6}))
+		time.Sleep(time.Minute)
+		c.expectCopies("t", 10)
+	})
+}
+
+func TestASoleReplicaThatIsLostKeepsItsOffsets(t *testing.T) {
+	bubble(t, 1, func(c rig) {
+		dir := c.create("t", []int32{1})
+		c.fill(1, "t", 10, 1)
+		c.Stop(1)
+		c.must(c.Disk(1).RemoveAll("/data/" + dir))
+		c.Start(1)
+		_, _ = c.read(1, "t")
+		time.Sleep(5 * time.Second)
+		c.must(c.put(1, "t", "k", []byte("new")))
+		c.must(c.Node(1).Replicas().GiveUp(c.t.Context(), protocol.TopicPartition{Topic: "t"}, commitlog.Span{To: 10}))
+		c.expectRecords(1, "t", 1)
+	})
+}
+
+// Node 3 compacts nothing, so the tombstone in its hole is all that deletes its old record.
+func TestARepairFromACompactedCopyBringsNoDeletedKeyBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := rig{nodetest.New(t, 3), t}
+		c.Configure(3, "log.cleaner.enable=false")
+		c.StartAll(1, 2, 3)
+		dir := c.create("t", []int32{1, 2, 3}, "cleanup.policy=compact", "delete.retention.ms=0", "internal.segment.bytes=1000", "min.cleanable.dirty.ratio=0")
+		c.must(errors.Join(c.put(1, "t", "k", []byte("deleted")), c.put(1, "t", "k", nil)))
+		c.fill(1, "t", 20, 100)
+		time.Sleep(time.Minute)
+		c.Stop(3)
+		c.flip(3, dir+firstSegment, 140)
+		c.Start(3)
+		time.Sleep(11 * time.Minute)
+		c.expectHealthy("t")
+		if records, err := c.read(3, "t"); err != nil || slices.Contains(records, "k=deleted") && !slices.Contains(records, "k=") {
+			c.t.Errorf("node 3 has %.20q (%v)", records, err)
+		}
+	})
+}
+
+func TestTheLongestLogLeadsWhenUnsyncedReplicasAllStopUncleanly(t *testing.T) {
+	bubble(t, 3, func(c rig) {
+		c.create("t", []int32{3, 2, 1}, "flush.ms=3600000")
+		c.fill(3, "t", 100, 1)
+		c.outage(func() { c.Crash(3, 0) })
+		time.Sleep(20 * time.Second)
+		c.expectCopies("t", 100)
+	})
+}
+
+func TestADamagedMetadataLogIsCopiedFromTheQuorum(t *testing.T) {
+	for name, damage := range map[string]func(rig){
+		"flipped": func(c rig) { c.flip(2, "__cluster_metadata"+firstSegment, 100) },
+		"deleted": func(c rig) { c.must(c.Disk(2).RemoveAll("/data/__cluster_metadata")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			bubble(t, 3, func(c rig) {
+				c.create("t", []int32{2})
+				c.fill(2, "t", 10, 1)
+				c.Stop(2)
+				damage(c)
+				c.Start(2)
+				time.Sleep(10 * time.Second)
+				c.Kill(1) // Node 2 has its vote back.
+				time.Sleep(10 * time.Second)
+				c.create("later", []int32{2})
+				c.expectRecords(2, "t", 10)
+			})
+		})
+	}
+}
+
+func TestARunningNodeRewritesItsDamagedMetadataLog(t *testing.T) {
+	bubble(t, 1, func(c rig) {
+		c.create("t", []int32{1})
+		c.fill(1, "t", 10, 1)
+		c.flip(1, "__cluster_metadata"+firstSegment, 100)
+		time.Sleep(11 * time.Minute)
+		c.Kill(1)
+		c.Start(1)
+		c.expectRecords(1, "t", 10)
+	})
+}
+
+func TestASoleVoterNeverFoundsAfreshOverItsData(t *testing.T) {
+	bubble(t, 1, func(c rig) {
+		c.create("t", []int32{1})
+		c.Stop(1)
+		c.flip(1, "__cluster_metadata"+firstSegment, 100)
+		if err := c.TryStart(c.t.Context(), 1); err == nil || !strings.Contains(err.Error(), "restore the data directory") {
+			c.t.Errorf("got %v", err)
 		}
 	})
 }

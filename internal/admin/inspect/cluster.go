@@ -50,6 +50,7 @@ type NodeStatus struct {
 	// broker does not tell.
 	State   string    `json:"state,omitempty"`
 	Started time.Time `json:"started,omitzero"`
+	Upkeep
 }
 
 // Quorum is the nodes that keep the cluster's metadata.

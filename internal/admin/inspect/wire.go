@@ -30,6 +30,8 @@ const (
 	OfApplication
 	// OfHistory is OfApplication with the earlier descriptions.
 	OfHistory
+	// ToGiveUp asks a partition's leader to drop a Loss, and has no answer but an error.
+	ToGiveUp
 )
 
 // Request asks a Millrace broker about itself or a streams group.
@@ -37,6 +39,7 @@ type Request struct {
 	peer.Private
 	Subject Subject
 	Group   string
+	Loss    Loss
 }
 
 // Key implements kmsg.Request.
@@ -47,13 +50,19 @@ func (*Request) ResponseKind() kmsg.Response { return &Response{} }
 
 // AppendTo implements kmsg.Request.
 func (r *Request) AppendTo(dst []byte) []byte {
-	return kbin.AppendString(kbin.AppendInt8(dst, int8(r.Subject)), r.Group)
+	if dst = kbin.AppendString(kbin.AppendInt8(dst, int8(r.Subject)), r.Group); r.Subject == ToGiveUp {
+		dst = kbin.AppendInt32(kbin.AppendString(dst, r.Loss.Topic), r.Loss.Partition)
+		dst = kbin.AppendInt64(kbin.AppendInt64(dst, r.Loss.First), r.Loss.Last)
+	}
+	return dst
 }
 
 // ReadFrom implements kmsg.Request.
 func (r *Request) ReadFrom(src []byte) error {
 	in := kbin.Reader{Src: src}
-	r.Subject, r.Group = Subject(in.Int8()), in.String()
+	if r.Subject, r.Group = Subject(in.Int8()), in.String(); r.Subject == ToGiveUp {
+		r.Loss = Loss{in.String(), in.Int32(), OffsetRange{in.Int64(), in.Int64()}}
+	}
 	return in.Complete()
 }
 

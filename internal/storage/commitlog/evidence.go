@@ -147,7 +147,7 @@ func (l *Log) AcceptLoss(keepOffsets bool) error {
 	if keepOffsets && owed.End > end {
 		lost := l.newSegment(emptySegment(end))
 		lost.addHole(owed.End, 0, nowMs())
-		l.doubt(&l.producers, end)
+		l.doubt(l.producers.oldestOpen())
 		kept, end = append(kept, lost), owed.End
 		err = l.touch(lost.Base)
 	}

@@ -213,11 +213,11 @@ func (l *Log) history() epochs {
 	return slices.Clone(l.epochs)
 }
 
-// doubt notes that the producers, transactions and epochs were built without the
-// batches at an offset.
-func (l *Log) doubt(ps *producers, offset protocol.Offset) {
-	if offset = ps.stable(offset); l.unsure == nil || offset < *l.unsure {
-		l.unsure, l.stale = &offset, true
+// doubt notes that the producers, transactions and epochs were built without some batches.
+// From an offset on, the outcome of a transaction may then be wrong.
+func (l *Log) doubt(from protocol.Offset) {
+	if l.unsure == nil || from < *l.unsure {
+		l.unsure, l.stale = &from, true
 	}
 }
 

@@ -90,7 +90,8 @@ type Log struct {
 	start, highWatermark, synced, end protocol.Offset
 	cleaned                           protocol.Offset // No key appears twice below it.
 
-	// unsure, if set, is the offset from which producers, epochs and aborted may be wrong.
+	// unsure is set while producers, epochs and aborted may be wrong, to the offset from which
+	// that can change what a reader sees.
 	unsure *protocol.Offset
 	owed   *Reach // What a short log once had.
 

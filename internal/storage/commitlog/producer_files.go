@@ -75,7 +75,7 @@ func (l *Log) replay(ps *producers, info *segmentInfo, from protocol.Offset) err
 	for s.more() {
 		if h, ok := s.hole(); ok {
 			if s.at = h.after(); h.Offsets.To > max(from, l.start) {
-				l.doubt(ps, h.Offsets.From)
+				l.doubt(ps.oldestOpen())
 			}
 			continue
 		}

@@ -192,6 +192,16 @@ func (ps *producers) stable(highWatermark protocol.Offset) protocol.Offset {
 	return min(highWatermark, ps.Unstable[0].First)
 }
 
+// oldestOpen returns the first offset of an open transaction, or else the highest of all.
+func (ps *producers) oldestOpen() protocol.Offset {
+	for _, txn := range ps.Unstable {
+		if txn.Marker == noOffset {
+			return txn.First
+		}
+	}
+	return math.MaxInt64
+}
+
 // expire forgets the producers that have been idle since a time, outside a
 // transaction, and reports whether there were any.
 func (ps *producers) expire(since int64) bool {

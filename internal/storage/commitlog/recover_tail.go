@@ -119,7 +119,7 @@ func (r *recovery) bridge(scan *scanner, later []protocol.Offset, vouched epochs
 		return false // Without its last epoch the log cannot say what it had.
 	}
 	r.logger.Error("stored records are damaged", "file", s.file.path, "byte", s.Size, "from", r.end, "to", to)
-	r.doubt(&r.producers, r.end)
+	r.doubt(r.producers.oldestOpen())
 	for _, e := range vouched {
 		if r.end <= e.Start && e.Start < to {
 			r.epochs.assign(e.Epoch, e.Start)

@@ -89,7 +89,7 @@ func (p *compaction) patch(group []*segment, patch Patch) error {
 		p.cleaned = min(patch.Cleaned, patch.To)
 	}
 	if patch.Recompacted || w.givenUp {
-		p.doubt(&p.producers, patch.From)
+		p.doubt(patch.From)
 	}
 	p.mu.Unlock()
 	return p.swap(group, out)
@@ -214,7 +214,8 @@ func (l *Log) Resurvey() error {
 }
 
 // Unsure reports whether the producers, transactions and leader epochs were built
-// around a hole. Until Rebuild, read_committed readers stop short of that.
+// around a hole. Until Rebuild, read_committed readers stop before any transaction that
+// was open there.
 func (l *Log) Unsure() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -319,7 +320,9 @@ func (l *Log) Filler(lost Span) ([]byte, error) {
 			filler, next = append(filler, m...), next+1
 		}
 	}
-	l.doubt(&before, lost.From) // The markers are not where the log remembers them.
+	if len(filler) > 0 {
+		l.doubt(before.oldestOpen()) // The markers are not where the log remembers them.
+	}
 	return append(filler, batch.Placeholders(next, lost.To, epoch)...), nil
 }
 

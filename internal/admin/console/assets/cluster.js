@@ -137,6 +137,20 @@ export function group({get, name}) {
   };
 }
 
+const offsets = ranges => (ranges ?? []).map(r => r.first === r.last ? p.count(r.first) : `${p.count(r.first)} to ${p.count(r.last)}`).join(', ');
+
+const troubles = all => all.length > 0 && p.section('Replicas that are not serving', 'Brokers mend these by themselves, where a good copy exists',
+  all.some(t => t.lost) && p.notice('bad', 'No replica has the lost offsets', 'To give them up, see ', h('code', 'millrace repair'), '.'),
+  p.card(p.table(all, [
+    ['Broker', t => h('strong', t.broker)],
+    ['Topic', t => p.link('topics', t.topic)],
+    ['Partition', t => t.partition, 'number'],
+    ['Health', t => p.badge(t.health, 'bad')],
+    ['Unreadable', t => offsets(t.unreadable)],
+    ['Lost', t => offsets(t.lost)],
+    ['Cause', t => t.cause, 'name wide'],
+  ])));
+
 export function brokers({get}) {
   return {
     title: 'Brokers',
@@ -159,7 +173,10 @@ export function brokers({get}) {
         ['Leaders', b => p.count(b.leaders), 'number'],
         ['Replicas', b => p.count(b.replicas), 'number'],
         ['Size', b => p.bytes(b.bytes), 'number'],
+        ['Repairs', b => b.clusterVersion && p.count(b.repairs ?? 0), 'number'],
+        ['Scrubbed', b => b.clusterVersion && (b.scrubbed ? p.time(b.scrubbed) : p.muted('not yet')), 'number'],
       ])),
+      troubles(c.brokers.flatMap(b => (b.troubles ?? []).map(t => ({broker: b.id, ...t})))),
       c.quorum && p.section('Metadata quorum', `Epoch ${c.quorum.epoch} · offset ${p.count(c.quorum.highWatermark)}`, p.card(p.table(c.quorum.members, [
         ['Node', m => h('strong', m.id)],
         ['Role', m => m.id === c.quorum.leader ? p.badge('leader', 'good') : p.badge(m.voter ? 'voter' : 'observer')],
