@@ -1,12 +1,12 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 CONCURRENT = node coordinator txn replica/... cluster/lifecycle cluster/quorum cluster/peer storage/... wire/transport/...
 
-.PHONY: build test quick race fuzz lint vuln docs bench demo cluster release
+.PHONY: build test quick race simulate planted fuzz lint vuln docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
 
-test: quick race ## Run every test, those with real clients included.
+test: quick race simulate ## Run every test, those with real clients included.
 	go test -count=1 -p 1 -timeout 15m ./bench ./interop
 
 quick: ## Run the tests that need only Go.
@@ -14,6 +14,12 @@ quick: ## Run the tests that need only Go.
 
 race: ## Run the tests of the concurrent packages under the race detector, which needs a C compiler.
 	go test -short -race $(addprefix ./internal/,$(CONCURRENT))
+
+simulate: ## Run whole clusters through seeded faults; SEEDS says how many.
+	GOGC=800 go test -count=1 -timeout 0 ./internal/node -run '^TestSimulation$$' -seeds $(or $(SEEDS),200)
+
+planted: ## Check that the simulation catches bugs that are planted in an overlay.
+	scripts/planted-bugs.sh
 
 fuzz: ## Fuzz each parser for ten minutes.
 	scripts/fuzz.sh

@@ -27,6 +27,7 @@ var scenarios = []scenario{
 	unbatched,
 	latency,
 	flushed,
+	durability,
 	transactions,
 	replicated,
 	heartbeats,

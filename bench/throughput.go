@@ -77,11 +77,15 @@ func bulkRequests(bytes int64) int32 {
 // produceBulk fills a new topic. Like a real client, each producer has a
 // connection to every leader.
 func (r *run) produceBulk(attributes int16, bytes int64, rate, cpu metric) (topic, []*producer) {
-	c := r.cluster
 	var configs map[string]string
-	if len(c.Nodes) > 1 {
+	if len(r.cluster.Nodes) > 1 {
 		configs = map[string]string{"min.insync.replicas": "2"}
 	}
+	return r.produceBulkTo(configs, attributes, bytes, rate, cpu)
+}
+
+func (r *run) produceBulkTo(configs map[string]string, attributes int16, bytes int64, rate, cpu metric) (topic, []*producer) {
+	c := r.cluster
 	t := r.newTopic(c, bulkPartitions, configs)
 	load := newPayload(bulkBatchRecords, bulkRecordBytes, attributes)
 	var producers []*producer

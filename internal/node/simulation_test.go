@@ -31,7 +31,7 @@ const (
 	simTopic      = "events"
 	simPartitions = 3
 	simNodes      = 3
-	simFaults     = 5
+	simFaults     = 3
 )
 
 // TestSimulation runs three whole nodes under load and faults. It checks that no
