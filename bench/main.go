@@ -38,6 +38,7 @@ var scenarios = []scenario{
 	streamsScaleOut,
 	streamsStart,
 	streamsLeave,
+	streamsCrash,
 	growth,
 	soak,
 }

@@ -10,6 +10,8 @@ import (
 	"runtime"
 	"strconv"
 	"testing"
+
+	"github.com/millrace-io/millrace/interop/harness"
 )
 
 func TestMain(m *testing.M) {
@@ -30,5 +32,21 @@ func noError(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
+	}
+}
+
+var longStreams = flag.Bool("streams", false, "also run the Streams tests that take a minute or so each")
+
+func longStreamsTest(t *testing.T) {
+	t.Helper()
+	if millraceOnly(t); !*longStreams {
+		t.Skip("it is long; run make streams")
+	}
+}
+
+func millraceOnly(t *testing.T) {
+	t.Helper()
+	if harness.Subject() != harness.Millrace {
+		t.Skip("Apache Kafka does not do this")
 	}
 }

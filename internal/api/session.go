@@ -22,6 +22,7 @@ type session struct {
 	call     Call
 	login    login
 	onClose  func()
+	members  streamsMembers
 	admitted bool // The node was ready for an earlier request.
 }
 
@@ -43,6 +44,7 @@ func (sn *session) Close() {
 	if sn.onClose != nil {
 		sn.onClose()
 	}
+	sn.members.disconnected(sn.call.ctx)
 }
 
 func (sn *session) Handle(frame []byte, out *transport.Response) error {

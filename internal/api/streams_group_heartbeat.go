@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"sync/atomic"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,6 +20,8 @@ import (
 type Streams struct {
 	Service *group.Service
 	Image   func() *metadata.Image
+
+	connections atomic.Uint64 // Those that have carried a heartbeat.
 }
 
 func (a *Streams) routes() []route {
@@ -59,9 +62,13 @@ func (a *Streams) heartbeat(c *Call, req *kmsg.StreamsGroupHeartbeatRequest) (*k
 			return nil, err
 		}
 	}
-	h, err := streams.ParseHeartbeat(req, streams.Caller{Caller: c.Caller, ClientID: c.ClientID, Allowed: c.Allowed})
+	h, err := streams.ParseHeartbeat(req, streams.Caller{Caller: c.Caller, ClientID: c.ClientID, Connection: a.connection(c), Allowed: c.Allowed})
 	if err != nil {
 		return nil, err
 	}
-	return a.Service.StreamsHeartbeat(c.Context(), h)
+	resp, err := a.Service.StreamsHeartbeat(c.Context(), h)
+	if err == nil && c.session != nil {
+		c.session.members.note(req)
+	}
+	return resp, err
 }

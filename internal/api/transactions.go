@@ -34,6 +34,7 @@ func (a *Transactions) routes() []route {
 		handle(1, 2, a.writeTxnMarkers),
 		handle(0, 0, a.describeTransactions),
 		handle(0, 2, a.listTransactions),
+		handle(0, 0, a.abortTransaction).on(InterBrokerListener),
 	}
 }
 

@@ -14,6 +14,8 @@ func group[T any](name string, f format[T], fallback, doc string, options ...opt
 var (
 	StreamsSessionTimeout = group("streams.session.timeout.ms", millis(integer(1)), "45000",
 		"How long a silent member stays in its group.")
+	StreamsTakeoverGrace = group("streams.takeover.grace.ms", millis(integer(0)), "1500",
+		"How long an instance whose connections have closed keeps its tasks; 0 waits for the session timeout.", hidden)
 	StreamsHeartbeatInterval = group("streams.heartbeat.interval.ms", millis(integer(1)), "500",
 		"The pace of heartbeats, and so of each step of a rebalance.")
 	StreamsStandbyReplicas = group("streams.num.standby.replicas", integer(0), "0",

@@ -37,6 +37,7 @@ type Cluster struct {
 	Peers interface {
 		Controller(ctx context.Context, req kmsg.Request) (kmsg.Response, error)
 		Broker(ctx context.Context, id int32, req kmsg.Request) (kmsg.Response, error)
+		Coordinator(ctx context.Context, keyType peer.KeyType, key string, req kmsg.Request) (kmsg.Response, error)
 	}
 	// CreateTopics creates those that are missing, and returns the failures.
 	CreateTopics func(ctx context.Context, topics []kmsg.CreateTopicsRequestTopic) map[string]error

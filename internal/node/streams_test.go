@@ -1,6 +1,7 @@
 package node_test
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,19 +24,24 @@ type streamThread struct {
 	t            *testing.T
 	client       *kgo.Client
 	id, topology string
-	epoch        int32
-	tasks        kmsg.StreamsAssignment
-	offsets      []kmsg.TaskOffset
+	// Unless set, the process is named as the member, which is not static.
+	process, instance string
+	epoch             int32
+	tasks             kmsg.StreamsAssignment
+	offsets           []kmsg.TaskOffset
 }
 
 // beat reports everything, and retries as the Java client does.
 func (m *streamThread) beat() *kmsg.StreamsGroupHeartbeatResponse {
 	req := &kmsg.StreamsGroupHeartbeatRequest{
-		Group: "app", MemberID: m.id, MemberEpoch: m.epoch, ProcessID: &m.id, RebalanceTimeoutMillis: 60_000,
+		Group: "app", MemberID: m.id, MemberEpoch: m.epoch, ProcessID: new(cmp.Or(m.process, m.id)), RebalanceTimeoutMillis: 60_000,
 		ActiveTasks:  append([]kmsg.TaskIDs{}, m.tasks.ActiveTasks...),
 		StandbyTasks: append([]kmsg.TaskIDs{}, m.tasks.StandbyTasks...),
 		WarmupTasks:  append([]kmsg.TaskIDs{}, m.tasks.WarmupTasks...),
 		TaskOffsets:  append([]kmsg.TaskOffset{}, m.offsets...),
+	}
+	if m.instance != "" {
+		req.InstanceID = &m.instance
 	}
 	if m.epoch == 0 {
 		req.Topology = topologytest.Parse(m.topology)

@@ -36,6 +36,8 @@ type Cluster interface {
 	MeasureLogs(ctx context.Context, group string, partitions []protocol.TopicPartition) Extents
 	// ExpediteFetches keeps fetches from parking on the partitions for a moment.
 	ExpediteFetches(ctx context.Context, partitions []protocol.TopicPartition)
+	// AbortTransactions returns promptly, whether or not it could abort them all.
+	AbortTransactions(ctx context.Context, producers []Producer)
 }
 
 // Group is one streams group. It implements membership.Group.
@@ -79,6 +81,8 @@ type volatile struct {
 	refusalLog  time.Time // When a refusal was last logged.
 	endpoints   []endpointPartitions
 	endpointsAt int32 // The endpoint epoch of endpoints.
+	// suspectUntil is the latest end of a disconnected instance's grace.
+	suspectUntil time.Time
 }
 
 type member struct {
@@ -104,6 +108,7 @@ type session struct {
 	// grantedAt is set from a grant of tasks until the member reports having them.
 	grantedAt time.Time
 	pacing
+	link link
 }
 
 // departed reports whether a static member has left and may come back.
@@ -211,6 +216,7 @@ type settings struct {
 	maxSize            int
 	assignor           string
 	sessionTimeout     time.Duration
+	takeoverGrace      time.Duration
 	assignmentInterval time.Duration
 	heartbeatInterval  time.Duration
 	offsetInterval     time.Duration // Zero unless someone has set it, since the default adapts.
@@ -235,6 +241,7 @@ func (g *Group) readSettings(op *membership.Op) {
 		maxSize:            int(config.StreamsMaxSize.Get(values)),
 		assignor:           config.StreamsAssignorName.Get(values),
 		sessionTimeout:     config.StreamsSessionTimeout.Get(values),
+		takeoverGrace:      config.StreamsTakeoverGrace.Get(values),
 		assignmentInterval: config.StreamsAssignmentInterval.Get(values),
 		heartbeatInterval:  membership.HeartbeatInterval(values, config.StreamsHeartbeatInterval, config.StreamsSessionTimeout),
 		initialDelay:       config.StreamsInitialRebalanceDelay.Get(values),

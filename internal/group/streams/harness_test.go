@@ -69,6 +69,12 @@ func (w *world) ExpediteFetches(_ context.Context, partitions []protocol.TopicPa
 	w.calls = append(w.calls, fmt.Sprint("expedite ", partitions))
 }
 
+func (w *world) AbortTransactions(_ context.Context, producers []Producer) {
+	for _, p := range producers {
+		w.calls = append(w.calls, "abort "+p.TransactionalID)
+	}
+}
+
 func (w *world) send(req *request) (resp *response, err error) {
 	h, err := ParseHeartbeat(req, Caller{
 		Caller:  auth.Caller{Principal: "User:app"},

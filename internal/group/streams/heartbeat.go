@@ -32,6 +32,9 @@ func (g *Group) Heartbeat(op *membership.Op, h *Heartbeat) (*kmsg.StreamsGroupHe
 		resp.MemberID, resp.MemberEpoch = h.MemberID, h.MemberEpoch
 		return resp, nil
 	}
+	if !h.Joins() {
+		m.noteLink(op, h) // Even a refused heartbeat shows that it lives.
+	}
 	v, err := g.checkTopology(op, h, m)
 	if err != nil {
 		return nil, err
@@ -50,6 +53,7 @@ func (g *Group) Heartbeat(op *membership.Op, h *Heartbeat) (*kmsg.StreamsGroupHe
 	var causes []string
 	if h.Joins() {
 		m, causes = g.join(op, h, m, v)
+		m.noteLink(op, h)
 	} else {
 		causes = g.updateMember(op, h, m.memberRecord)
 	}
@@ -187,6 +191,7 @@ func (g *Group) respond(op *membership.Op, m *member, h *Heartbeat, reassigned b
 		AcceptableRecoveryLag:    g.settings.AcceptableLag,
 		EndpointInformationEpoch: g.EndpointEpoch,
 	}
+	m.link.due = op.Now.Add(protocol.Millis(resp.HeartbeatIntervalMillis))
 	differs := h.owned != nil && !h.owned.equal(m.Assigned)
 	if h.owned != nil && !differs {
 		m.resendAt = time.Time{}

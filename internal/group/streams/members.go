@@ -116,7 +116,7 @@ func name(id string, record *memberRecord) string {
 // tasks wait for it until its session ends.
 func (g *Group) leave(op *membership.Op, m *member, epoch int32) {
 	if epoch == leaveEpoch {
-		g.remove(op, m, "left")
+		g.remove(op, "left", m)
 		return
 	}
 	op.Cancel(revocationTimer, m.id)
@@ -136,10 +136,14 @@ func (g *Group) trimDeparted(op *membership.Op, m *member) {
 	}
 }
 
-// remove frees a member's tasks at once and starts to place them.
-func (g *Group) remove(op *membership.Op, m *member, how string) {
+// remove frees members' tasks at once and starts to place them.
+func (g *Group) remove(op *membership.Op, how string, members ...*member) {
 	inUse := g.versionsInUse()
-	g.raiseEpoch(op, []string{g.expel(op, m, how)})
+	var causes []string
+	for _, m := range members {
+		causes = append(causes, g.expel(op, m, how))
+	}
+	g.raiseEpoch(op, causes)
 	g.settleVersions(op, inUse)
 	if g.Empty() {
 		g.update(op, func(r *groupRecord) { r.AssignmentEpoch = r.Epoch })
@@ -185,7 +189,7 @@ func (g *Group) watchSession(op *membership.Op, m *member) {
 			return
 		}
 		op.Logger().Info("removed a member whose session ended", "member", m.id, "client", m.ClientID)
-		g.remove(op, m, "stopped heartbeating")
+		g.remove(op, "stopped heartbeating", m)
 	})
 }
 
@@ -194,6 +198,6 @@ func (g *Group) awaitRevocation(op *membership.Op, m *member) {
 	op.Schedule(revocationTimer, m.id, timeout, func(op *membership.Op) {
 		op.Logger().Warn("removed a member that kept revoked tasks; find what blocks its thread, or raise max.poll.interval.ms",
 			"member", m.id, "client", m.ClientID, "timeout", timeout)
-		g.remove(op, m, "did not give up its tasks in time")
+		g.remove(op, "did not give up its tasks in time", m)
 	})
 }

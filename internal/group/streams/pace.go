@@ -44,6 +44,7 @@ func (g *Group) pace(op *membership.Op, m *member) time.Duration {
 		return max(pace, missingSourcePace)
 	case g.Epoch > g.AssignmentEpoch && delay > 0:
 		return min(pace, max(delay, fastPace))
+	case g.expectsTakeover(op):
 	case !g.awaitsStep(m):
 		m.hurriedSince = time.Time{}
 		return pace

@@ -24,7 +24,8 @@ const maxMemberBytes = 16 << 10
 // Caller is the origin of a heartbeat.
 type Caller struct {
 	auth.Caller
-	ClientID string
+	ClientID   string
+	Connection Connection
 	// Allowed is called only while the heartbeat is being handled.
 	Allowed func(auth.Operation, auth.Resource) bool
 }
