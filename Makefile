@@ -1,7 +1,7 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 CONCURRENT = node coordinator txn replica/... cluster/lifecycle cluster/quorum cluster/peer storage/... wire/transport/...
 
-.PHONY: build test quick race simulate planted fuzz lint vuln docs bench demo cluster release
+.PHONY: streams build test quick race simulate planted fuzz lint vuln docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
@@ -11,6 +11,9 @@ test: quick race simulate ## Run every test, those with real clients included.
 
 quick: ## Run the tests that need only Go.
 	go test -short work
+
+streams: ## Run the long tests with Java Streams instances, in about five minutes.
+	go test -count=1 -timeout 20m ./interop -streams -run 'LostCoordinator|ByLoad|Advice'
 
 race: ## Run the tests of the concurrent packages under the race detector, which needs a C compiler.
 	go test -short -race $(addprefix ./internal/,$(CONCURRENT))

@@ -39,6 +39,8 @@ var scenarios = []scenario{
 	streamsStart,
 	streamsLeave,
 	streamsCrash,
+	streamsRestore,
+	streamsRestoreEOS,
 	growth,
 	soak,
 }

@@ -49,7 +49,7 @@ func (l *login) permits(key int16) error {
 // confirm ends an early login whose password turns out to have been replaced. A node
 // that holds the new one logs in again.
 func (l *login) confirm(c *Call) error {
-	if !l.early || !l.done || !c.server.isReady() {
+	if !l.early || !l.done || !c.server.IsReady() {
 		return nil
 	}
 	if l.early = false; l.security.Replaced(l.mechanism, c.Principal) {
@@ -73,7 +73,7 @@ func saslHandshake(c *Call, req *kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeR
 		l.failure = protocol.Errorf(kerr.UnsupportedSaslMechanism, "SASL mechanism %q is not enabled; use one of %q", req.Mechanism, l.security.Mechanisms)
 	default:
 		l.exchange, l.mechanism, l.headerless = l.security.Begin(req.Mechanism), req.Mechanism, req.Version == 0
-		l.early = l.early || !c.server.isReady()
+		l.early = l.early || !c.server.IsReady()
 	}
 	if l.failure != nil {
 		resp.ErrorCode = protocol.Code(l.failure)

@@ -48,7 +48,8 @@ func (s *Server) Authorizer() auth.Authorizer {
 // served: the node needs those to join its cluster.
 func (s *Server) Ready() { close(s.ready) }
 
-func (s *Server) isReady() bool {
+// IsReady reports whether Ready has been called, and so whether the table is complete.
+func (s *Server) IsReady() bool {
 	select {
 	case <-s.ready:
 		return true

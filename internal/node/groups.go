@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,14 +29,15 @@ func (n *Node) startGroups() error {
 	update(n.control.quorum.Image(), nil)
 	n.onImage(update)
 
+	cluster := group.Cluster{
+		Image: n.control.quorum.Image, Peers: n.control.peers,
+		CreateTopics: n.admin.topics.Create, ReleaseFetches: n.replicas.manager.ReleaseFetches,
+	}
 	service := group.New(group.Config{
 		Metadata: func() membership.Metadata { return *view.Load() },
 		Settings: n.cfg.Values,
 		Logger:   n.log,
-		Cluster: group.Cluster{
-			Image: n.control.quorum.Image, Peers: n.control.peers,
-			CreateTopics: n.admin.topics.Create, ReleaseFetches: n.replicas.manager.ReleaseFetches,
-		},
+		Cluster:  cluster,
 
 		DescriptionStore: n.descriptionStore,
 	})
@@ -52,5 +54,31 @@ func (n *Node) startGroups() error {
 	n.api.Add(&api.Inspect{Streams: streams, Replicas: n.replicas.manager, Status: func() inspect.NodeStatus {
 		return inspect.NodeStatus{State: n.control.lifecycle.State().String(), Started: started}
 	}})
+	n.findChangelogs(cluster)
 	return nil
+}
+
+// findChangelogs tells the replicas which topics to keep tight.
+func (n *Node) findChangelogs(cluster group.Cluster) {
+	changelogs := group.NewChangelogs(cluster)
+	n.replicas.manager.SetChangelogs(func(id protocol.UUID, name string) bool { return n.api.IsReady() && changelogs.Has(id, name) })
+	n.onImage(func(_ *metadata.Image, delta *metadata.Delta) {
+		for _, change := range delta.Topics {
+			if change.New == nil {
+				changelogs.Forget(change.Old.ID)
+			}
+		}
+	})
+	n.runUntilStop(changelogs.Run)
+}
+
+func (n *Node) runUntilStop(run func(context.Context)) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { run(ctx) })
+	n.onStop(func(context.Context) error {
+		cancel()
+		running.Wait()
+		return nil
+	})
 }

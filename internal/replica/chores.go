@@ -27,7 +27,7 @@ func (m *Manager) startChores() {
 		return min(config.RetentionCheckInterval.Get(s.values), config.ProducerIDExpirationCheckInterval.Get(s.values))
 	}, m.retain)
 	if config.CleanerEnable.Get(m.opts.Settings) {
-		m.every(func(s *brokerSettings) time.Duration { return config.CleanerBackoff.Get(s.values) }, m.compact)
+		m.keepCompacting()
 	}
 	m.spawn(m.keepScrubbing)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -14,13 +15,32 @@ import (
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
+// keepCompacting runs one pass at a time, so that one buffer bounds their memory.
+func (m *Manager) keepCompacting() {
+	round := 0
+	m.every(func(s *brokerSettings) time.Duration { return config.CleanerBackoff.Get(s.values) / tightRounds }, func() {
+		m.tighten()
+		if round++; round%tightRounds == 0 {
+			m.compact()
+		}
+	})
+}
+
+type candidate struct {
+	p     *Partition
+	log   *commitlog.Log
+	dirty float64
+}
+
+func (c candidate) compact(floor protocol.Offset) {
+	m := c.p.m
+	if _, err := c.log.Compact(m.ctx, int(config.CleanerBufferBytes.Get(m.settings.Load().values)), floor); err != nil {
+		c.p.choreFailed("compaction", c.log, err)
+	}
+}
+
 // compact cleans the logs that are due, the dirtiest first.
 func (m *Manager) compact() {
-	type candidate struct {
-		p     *Partition
-		log   *commitlog.Log
-		dirty float64
-	}
 	var due []candidate
 	for _, p := range m.partitions() {
 		if !p.settings().log.Compact {
@@ -43,11 +63,8 @@ func (m *Manager) compact() {
 	for _, c := range due {
 		floor := c.p.tombstoneFloor(c.log, silent)
 		m.patiently(c.p, func() {
-			if _, ok := c.log.Cleanable(floor); !ok {
-				return
-			}
-			if _, err := c.log.Compact(m.ctx, int(config.CleanerBufferBytes.Get(m.settings.Load().values)), floor); err != nil {
-				c.p.choreFailed("compaction", c.log, err)
+			if _, ok := c.log.Cleanable(floor); ok {
+				c.compact(floor)
 			}
 		})
 	}

@@ -97,6 +97,8 @@ type Manager struct {
 	settings atomic.Pointer[brokerSettings]
 	enroller atomic.Pointer[Enroller]
 
+	isChangelog atomic.Pointer[func(protocol.UUID, string) bool]
+
 	applying sync.Mutex
 	watchers map[string][]func(int32, *Leader)
 	fetchers map[fetcherKey]*fetcher

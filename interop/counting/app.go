@@ -97,6 +97,27 @@ func (h Host) Restores() []Restore {
 	return restores
 }
 
+// AwaitRestored waits until the JVM has restored so many changelog partitions, and
+// returns the records that it read and when it was done.
+func (h Host) AwaitRestored(partitions int) (records int64, at time.Time) {
+	h.t.Helper()
+	harness.Eventually(h.t, func() error {
+		done := 0
+		records = 0
+		for line := range strings.Lines(h.Stdout()) {
+			var count, millis int64
+			if _, err := fmt.Sscanf(line, "restored %d %d\n", &count, &millis); err == nil && done < partitions {
+				done, records, at = done+1, records+count, time.UnixMilli(millis)
+			}
+		}
+		if done < partitions {
+			return fmt.Errorf("%d of %d partitions are restored", done, partitions)
+		}
+		return nil
+	})
+	return records, at
+}
+
 // Failure returns the exceptions that have ended a stream thread, if any have.
 func (h Host) Failure() string {
 	_, text, _ := strings.Cut(h.Stdout(), "failed: ")

@@ -72,7 +72,9 @@ public final class Counting {
             public void onBatchRestored(TopicPartition changelog, String store, long end, long count) {}
 
             @Override
-            public void onRestoreEnd(TopicPartition changelog, String store, long count) {}
+            public void onRestoreEnd(TopicPartition changelog, String store, long count) {
+                System.out.println("restored " + count + " " + System.currentTimeMillis());
+            }
         });
         return streams;
     }

@@ -78,18 +78,26 @@ func (l *Log) Compact(ctx context.Context, memory int, floor protocol.Offset) (C
 	}
 	p.cleaner = newCleaner(&l.producers, l.aborted, memory, now, l.config.DeleteRetentionMs)
 	p.cleaner.learned, p.cleaner.floor = max(l.cleaned, l.start), floor
+	if step := l.config.DeleteRetentionMs / horizonsPerRetention; l.tight.sealed > 0 && step > 0 {
+		p.cleaner.horizon = addMs(p.cleaner.horizon, step-p.cleaner.horizon%step)
+	}
 	l.mu.Unlock()
 
 	err := p.run(segments)
+	return p.stats, p.explain(err)
+}
+
+// explain returns nil for a pass that only came too late.
+func (p *compaction) explain(err error) error {
 	switch {
 	case errors.Is(err, errOvertaken), errors.Is(err, errTruncated):
-		return p.stats, nil
-	case ctx.Err() != nil && errors.Is(err, ctx.Err()):
-		return p.stats, err
-	case err != nil && l.Err() != nil: // Such as a removal, which explains the rest.
-		return p.stats, l.Err()
+		return nil
+	case p.ctx.Err() != nil && errors.Is(err, p.ctx.Err()):
+		return err
+	case err != nil && p.Err() != nil: // Such as a removal, which explains the rest.
+		return p.Err()
 	default:
-		return p.stats, storageError(err)
+		return storageError(err)
 	}
 }
 
@@ -118,7 +126,7 @@ func (p *compaction) run(segments []*segment) error {
 	// Oldest first, so that a tombstone never goes before what it deleted.
 	for len(segments) > 0 && segments[0].Base < c.learned {
 		n, size := 1, segments[0].Size
-		for n < len(segments) && segments[n].Base < c.learned && size+segments[n].Size <= p.settings.SegmentBytes {
+		for n < len(segments) && segments[n].Base < c.learned && size+segments[n].Size <= p.settings.SegmentBytes && p.agesWith(segments[0], segments[n]) {
 			n, size = n+1, size+segments[n].Size
 		}
 		if err := p.merge(segments[:n]); err != nil {
@@ -135,6 +143,13 @@ func (p *compaction) run(segments []*segment) error {
 	}
 	p.mu.Unlock()
 	return p.checkpoint(nil)
+}
+
+// agesWith reports whether two segments may be merged. Retention goes by a segment's
+// newest record, so one that took in new records at every pass would never expire.
+func (p *compaction) agesWith(first, last *segment) bool {
+	c := &p.settings
+	return !c.Delete || c.RetentionMs < 0 || last.age() <= addMs(first.Begun, min(c.SegmentMs, c.RetentionMs))
 }
 
 // place returns where a segment is in the log, which is locked.

@@ -95,6 +95,8 @@ type Log struct {
 	unsure *protocol.Offset
 	owed   *Reach // What a short log once had.
 
+	tight tightness
+
 	syncState
 	checkpointState
 }
