@@ -31,7 +31,7 @@ plant() {
 }
 
 plant "the journal skips its sync" storage/journal/files.go '/WriteAt\(r.data/,/^}/ s/return f.handle.Sync\(\)/return nil/'
-plant "a lost directory leads as an empty log" storage/commitlog/evidence.go 's/if !gone && !\(Reach.*/if _ = gone; true {/'
+plant "a lost directory leads as an empty log" replica/inventory.go 's/if v.saved\[id\] = reach; reach.End < 0 \{/if true {/'
 plant "the high watermark waits for no follower" replica/isr.go 's/if f.end < lowest && /if false \&\& /'
 plant "compaction drops tombstones that a replica lacks" storage/commitlog/cleaner.go 's/ && b.NextOffset\(\) <= c.floor//'
 plant "a follower keeps records that its leader never had" replica/read.go 's/l != nil && end >= 0 && \(epoch < c.lastEpoch \|\| end < c.offset\)/l != nil \&\& end >= 0 \&\& o.End < c.offset/'

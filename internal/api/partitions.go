@@ -31,7 +31,7 @@ func (a *Partitions) routes() []route {
 		handle(0, 0, a.describeProducers),
 		handle(1, 5, a.describeLogDirs),
 		handle(1, 2, a.alterReplicaLogDirs),
-		handle(0, 0, a.queryReplicas).on(InterBrokerListener),
+		handle(0, 0, a.queryReplica).on(InterBrokerListener),
 	}
 }
 

@@ -16,9 +16,11 @@ func (a *Admin) reportReplicas(c *Call, req *peer.ReportRequest) *peer.ReportRes
 	return &peer.ReportResponse{ErrorCode: protocol.Code(err)}
 }
 
-func (a *Partitions) queryReplicas(c *Call, req *peer.QueryRequest) *peer.QueryResponse {
-	if !c.Allowed(auth.ClusterAction, auth.Cluster) {
-		return &peer.QueryResponse{}
+func (a *Partitions) queryReplica(c *Call, req *peer.Query) *peer.Answer {
+	answer, err := new(peer.Answer), c.Require(auth.ClusterAction, auth.Cluster)
+	if err == nil {
+		err = a.Replicas.Answer(req, answer)
 	}
-	return &peer.QueryResponse{Answers: a.Replicas.Answer(req.Queries)}
+	answer.ErrorCode = protocol.Code(err)
+	return answer
 }

@@ -57,7 +57,7 @@ func writeSample(t *testing.T) {
 		Version: 1, Group: "consumer", MemberID: "m", RebalanceTimeoutMillis: 30_000,
 		SubscribedTopicNames: []string{"in"}, Topics: []kmsg.ConsumerGroupHeartbeatRequestTopic{},
 	})
-	c.cluster.Stop(1)
+	c.cluster.Kill(1) // So that the journal holds records.
 	c.expect(nil, export(c.cluster.Disk(1), "/data", *writeFormat))
 }
 

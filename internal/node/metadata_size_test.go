@@ -1,6 +1,8 @@
 package node_test
 
 import (
+	"errors"
+	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -8,20 +10,28 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 )
 
-// A node holds as many partitions as max.partitions allows, or refuses them, and starts again.
+var heldPartitions = flag.Int("partitions", 120_000, "how many partitions TestMetadataMayOutgrowARaftSegment makes; max.partitions is the most")
+
+// A node holds its partitions, and starts again.
 func TestMetadataMayOutgrowARaftSegment(t *testing.T) {
 	bubble(t, 1, func(c rig) {
-		for i := 0; i < 30 && c.Node(1).Err() == nil; i++ {
-			_ = c.createWide(fmt.Sprint("t", i), 5000)
+		for i := range *heldPartitions / 5000 {
+			c.must(c.createWide(fmt.Sprint("t", i), 5000))
 			if err := c.Node(1).Err(); err != nil {
 				c.t.Errorf("at %d partitions the node stops: %v", 5000*(i+1), err)
 			}
 		}
 		c.Kill(1)
 		if err := c.TryStart(c.t.Context(), 1); err != nil {
-			c.t.Errorf("it does not start again: %v", err)
+			c.t.Fatalf("it does not start again: %v", err)
+		}
+		c.fill(1, "t0", 1, 1)
+		if held := c.Node(1).Image().PartitionCount(); held != *heldPartitions {
+			c.t.Errorf("it holds %d partitions", held)
 		}
 	})
 }
@@ -54,10 +64,14 @@ func TestLargeSettingsStopNoVoter(t *testing.T) {
 // A change too large for the metadata log is refused, and the controller goes on.
 func TestControllerOutlivesARefusedChange(t *testing.T) {
 	bubble(t, 1, func(c rig) {
+		var refusal error
 		for i := 0; i < 2200; i += 100 {
-			if c.alterGroups(i, i+100, "streams.rack.aware.assignment.tags", strings.Repeat("z", 32000)) != nil {
+			if refusal = c.alterGroups(i, i+100, "streams.rack.aware.assignment.tags", strings.Repeat("z", 32000)); refusal != nil {
 				break
 			}
+		}
+		if size := len(c.Node(1).Image().EncodeSnapshot()); !errors.Is(refusal, kerr.PolicyViolation) || size > metadata.MaxBytes {
+			c.t.Errorf("the last change got %v, and the metadata takes %d bytes", refusal, size)
 		}
 		_ = c.alterGroups(0, 2200, "streams.num.standby.replicas", "1")
 		time.Sleep(time.Minute)

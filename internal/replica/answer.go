@@ -12,27 +12,16 @@ import (
 
 var errBusy = protocol.Errorf(kerr.ReplicaNotAvailable, "the replica is waiting for its disk; try again")
 
-// Answer serves another replica's queries. Only the first may bring records.
-func (m *Manager) Answer(queries []peer.Query) []peer.Answer {
-	answers := make([]peer.Answer, len(queries))
-	for i, q := range queries {
-		if q.MaxBytes = min(q.MaxBytes, repairBytes); i > 0 {
-			q.MaxBytes = 0
-		}
-		p, err := m.Find(Ref{TopicID: q.TopicID, ByID: true, Partition: q.Partition}, nil)
-		if err == nil {
-			err = p.answer(q, &answers[i])
-		}
-		answers[i].ErrorCode = protocol.Code(err)
+// Answer fills in the answer to another replica's query.
+func (m *Manager) Answer(q *peer.Query, a *peer.Answer) error {
+	p, err := m.Find(Ref{TopicID: q.TopicID, ByID: true, Partition: q.Partition}, nil)
+	if err != nil {
+		return err
 	}
-	return answers
-}
-
-func (p *Partition) answer(q peer.Query, a *peer.Answer) error {
 	if !p.lockSoon() {
 		return errBusy
 	}
-	err := p.open()
+	err = p.open()
 	log := p.log
 	if l := p.leader.Load(); l != nil && err == nil {
 		a.Everywhere = l.set.everywhere(l.highWatermark)
@@ -69,7 +58,7 @@ func (p *Partition) answer(q peer.Query, a *peer.Answer) error {
 		}
 		return err
 	}
-	if a.Found, a.Next = true, records.Next; q.MaxBytes > 0 {
+	if a.Found, a.Next = true, records.Next; q.Records {
 		a.Batches, err = records.AppendTo(nil)
 	}
 	return err

@@ -30,8 +30,13 @@ func (p *Partition) startMending() {
 	}
 	wake := make(chan struct{}, 1)
 	p.mending = wake
+	// A fault that comes straight back does not start afresh, or the replica would flap.
+	delay := firstMendDelay
+	if time.Since(p.mendedAt) < maxMendDelay && p.failure != nil {
+		delay = min(2*p.mendDelay, maxMendDelay)
+	}
 	p.m.spawn(func() {
-		for delay := firstMendDelay; p.m.ctx.Err() == nil; delay = min(2*delay, maxMendDelay) {
+		for ; p.m.ctx.Err() == nil; delay = min(2*delay, maxMendDelay) {
 			switch p.condition.Load().health {
 			case metadata.Short:
 				p.acceptLoss()
@@ -46,7 +51,7 @@ func (p *Partition) startMending() {
 			p.examine()
 			health := p.condition.Load().health
 			if health == metadata.Serving || p.adopted.state == nil {
-				p.mending = nil
+				p.mending, p.mendedAt, p.mendDelay = nil, time.Now(), delay
 				p.mu.Unlock()
 				return
 			}

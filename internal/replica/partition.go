@@ -50,7 +50,9 @@ type Partition struct {
 	loss        error           // Set while the log is short.
 	vouched     commitlog.Reach // What an offline log had acknowledged.
 	mending     chan struct{}   // Wakes the goroutine that mends it, if there is one.
-	closed      bool            // By Manager.Close, with everything on disk.
+	mendedAt    time.Time
+	mendDelay   time.Duration
+	closed      bool // By Manager.Close, with everything on disk.
 
 	flush  flushState
 	sealed protocol.Offset // The last full segment that was sent to disk.

@@ -30,26 +30,16 @@ type Counters struct {
 	ScrubbedAt atomic.Int64
 }
 
-func (m *Manager) query(broker int32, queries ...peer.Query) ([]peer.Answer, error) {
-	ctx, cancel := context.WithTimeout(m.ctx, queryTimeout)
-	defer cancel()
-	resp, err := m.opts.Peers.Broker(ctx, broker, &peer.QueryRequest{Queries: queries})
-	if err != nil {
-		return nil, err
-	}
-	if answers := resp.(*peer.QueryResponse).Answers; len(answers) == len(queries) {
-		return answers, nil
-	}
-	return nil, kerr.ClusterAuthorizationFailed
-}
-
 func (p *Partition) ask(broker int32, q peer.Query) (peer.Answer, error) {
+	ctx, cancel := context.WithTimeout(p.m.ctx, queryTimeout)
+	defer cancel()
 	q.TopicID, q.Partition = p.topic.id, p.index
-	answers, err := p.m.query(broker, q)
+	resp, err := p.m.opts.Peers.Broker(ctx, broker, &q)
 	if err != nil {
 		return peer.Answer{}, err
 	}
-	return answers[0], kerr.ErrorForCode(answers[0].ErrorCode)
+	answer := resp.(*peer.Answer)
+	return *answer, kerr.ErrorForCode(answer.ErrorCode)
 }
 
 // copies is the other replicas, as a source of one range.
@@ -167,7 +157,7 @@ func (p *Partition) patch(log *commitlog.Log, hole commitlog.Span, c *copies) er
 			c.brokers, patch.Source, patch.Recompacted, patch.Cleaned = []int32{id}, c.read, true, cleaned
 		}
 	}
-	c.query.MaxBytes = repairBytes
+	c.query.Records = true
 	p.m.repairSlots <- struct{}{}
 	err := log.Repair(p.m.ctx, patch)
 	if <-p.m.repairSlots; err == nil && !slices.Contains(log.Holes(), hole) {

@@ -48,6 +48,7 @@ type ReportResponse struct {
 
 // Query asks a replica about its log and, if To is above From, for those offsets.
 type Query struct {
+	Private   `cbor:"-"`
 	TopicID   protocol.UUID   `cbor:"1,keyasint"`
 	Partition int32           `cbor:"2,keyasint"`
 	From      protocol.Offset `cbor:"3,keyasint,omitempty"`
@@ -57,12 +58,13 @@ type Query struct {
 	Landmarks []LogEnd `cbor:"5,keyasint,omitempty"`
 	// Committed stands in for them where compaction has blurred the epochs.
 	Committed bool `cbor:"6,keyasint,omitempty"`
-	// MaxBytes is 0 to ask only what could be had.
-	MaxBytes int `cbor:"7,keyasint,omitempty"`
+	// Records asks for the batches, and not only for what could be had.
+	Records bool `cbor:"7,keyasint,omitempty"`
 }
 
 // Answer is a replica's to a Query.
 type Answer struct {
+	Private   `cbor:"-"`
 	ErrorCode int16           `cbor:"1,keyasint,omitempty"`
 	Cleaned   protocol.Offset `cbor:"2,keyasint,omitempty"`
 	// Everywhere is the offset that every replica has reached. Only a leader knows it.
@@ -72,18 +74,6 @@ type Answer struct {
 	Found   bool            `cbor:"4,keyasint,omitempty"`
 	Next    protocol.Offset `cbor:"5,keyasint,omitempty"`
 	Batches []byte          `cbor:"6,keyasint,omitempty"`
-}
-
-// QueryRequest carries queries to one broker.
-type QueryRequest struct {
-	Private `cbor:"-"`
-	Queries []Query `cbor:"1,keyasint"`
-}
-
-// QueryResponse has an answer for each query, or none if the caller may not ask.
-type QueryResponse struct {
-	Private `cbor:"-"`
-	Answers []Answer `cbor:"1,keyasint"`
 }
 
 // These implement kmsg.Request and kmsg.Response.
@@ -98,12 +88,12 @@ func (*ReportResponse) RequestKind() kmsg.Request    { return &ReportRequest{} }
 func (r *ReportResponse) AppendTo(dst []byte) []byte { return append(dst, codec.Encode(r)...) }
 func (r *ReportResponse) ReadFrom(src []byte) error  { return codec.DecodeInto(src, r) }
 
-func (*QueryRequest) Key() int16                   { return QueryKey }
-func (*QueryRequest) ResponseKind() kmsg.Response  { return &QueryResponse{} }
-func (r *QueryRequest) AppendTo(dst []byte) []byte { return append(dst, codec.Encode(r)...) }
-func (r *QueryRequest) ReadFrom(src []byte) error  { return codec.DecodeInto(src, r) }
+func (*Query) Key() int16                   { return QueryKey }
+func (*Query) ResponseKind() kmsg.Response  { return &Answer{} }
+func (r *Query) AppendTo(dst []byte) []byte { return append(dst, codec.Encode(r)...) }
+func (r *Query) ReadFrom(src []byte) error  { return codec.DecodeInto(src, r) }
 
-func (*QueryResponse) Key() int16                   { return QueryKey }
-func (*QueryResponse) RequestKind() kmsg.Request    { return &QueryRequest{} }
-func (r *QueryResponse) AppendTo(dst []byte) []byte { return append(dst, codec.Encode(r)...) }
-func (r *QueryResponse) ReadFrom(src []byte) error  { return codec.DecodeInto(src, r) }
+func (*Answer) Key() int16                   { return QueryKey }
+func (*Answer) RequestKind() kmsg.Request    { return &Query{} }
+func (r *Answer) AppendTo(dst []byte) []byte { return append(dst, codec.Encode(r)...) }
+func (r *Answer) ReadFrom(src []byte) error  { return codec.DecodeInto(src, r) }
