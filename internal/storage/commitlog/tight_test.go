@@ -42,7 +42,7 @@ func (f *fixture) tighten() int64 {
 
 func (f *fixture) countRecords() (n int) {
 	must(f.t, f.Scan(f.Offsets().Start, math.MaxInt64, func(b batch.Batch) error {
-		n += int(b.Count())
+		n += b.Count()
 		return nil
 	}))
 	return n

@@ -56,7 +56,7 @@ func (r *Reserve) Restore() error {
 		}
 	}
 	if r.spent.Store(IsFull(err)); IsFull(err) {
-		_ = r.FS.Remove(path) // There may be none.
+		_ = r.Remove(path) // There may be none.
 		return nil
 	}
 	return err
@@ -74,8 +74,8 @@ func (r *Reserve) retry(call func() error) error {
 	}
 	r.mu.Lock()
 	r.spent.Store(true)
-	if r.FS.Remove(filepath.Join(r.dir, reserveName)) == nil {
-		_ = r.FS.SyncDir(r.dir) // Some file systems free the space only then.
+	if r.Remove(filepath.Join(r.dir, reserveName)) == nil {
+		_ = r.SyncDir(r.dir) // Some file systems free the space only then.
 	}
 	r.mu.Unlock()
 	return call()
