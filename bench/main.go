@@ -41,6 +41,7 @@ var scenarios = []scenario{
 	streamsCrash,
 	streamsRestore,
 	streamsRestoreEOS,
+	streamsSkew,
 	growth,
 	soak,
 }

@@ -35,10 +35,11 @@ var streamsRestore = scenario{
 	about: "a new Streams instance restores 50,000 keys that were each written 200 times, after 45 s of quiet",
 	slow:  true,
 	measure: func(r *run) {
-		r.restore("at_least_once", restoredRecords, restoreTime, func(c *harness.Cluster, changelog string) {
+		r.restore("at_least_once", restoredRecords, restoreTime, func(c *harness.Cluster, changelog string) (stop func()) {
 			w := r.changelogWriter(c, changelog)
 			r.check(w.write(r.Context(), restoreKeys**rewrites))
 			r.sleep(restoreQuiet)
+			return func() {}
 		})
 	},
 }
@@ -48,7 +49,7 @@ var streamsRestoreEOS = scenario{
 	about: "the same restore with no quiet, while transactions go on writing 125,000 records a second",
 	slow:  true,
 	measure: func(r *run) {
-		r.restore("exactly_once_v2", restoredRecordsEOS, restoreTimeEOS, func(c *harness.Cluster, changelog string) {
+		r.restore("exactly_once_v2", restoredRecordsEOS, restoreTimeEOS, func(c *harness.Cluster, changelog string) func() {
 			w := r.changelogWriter(c, changelog, kgo.TransactionalID("writer"))
 			ctx, stop := context.WithCancel(r.Context())
 			filled, ended := make(chan struct{}), make(chan error, 1)
@@ -59,19 +60,19 @@ var streamsRestoreEOS = scenario{
 				stop()
 				r.Fatalf("writing the changelog: %v", err)
 			}
-			r.Cleanup(func() {
+			return func() {
 				early := len(ended) > 0
 				stop()
 				if err := <-ended; early {
 					r.Fatalf("the writes stopped during the restore: %v", err)
 				}
-			})
+			}
 		})
 	},
 }
 
 // restore has one instance create a changelog, fills that, and times a second instance.
-func (r *run) restore(guarantee string, records, seconds metric, fill func(c *harness.Cluster, changelog string)) {
+func (r *run) restore(guarantee string, records, seconds metric, fill func(c *harness.Cluster, changelog string) (stop func())) {
 	c := r.startedCluster()
 	app := r.streamsApp(c, "app")
 	app.Settings["processing.guarantee"] = guarantee
@@ -81,10 +82,10 @@ func (r *run) restore(guarantee string, records, seconds metric, fill func(c *ha
 	first.Finish()
 	a.Stop()
 
-	fill(c, "app-clicks-changelog")
+	stop := fill(c, "app-clicks-changelog")
 	b := app.Start("b", first)
 	restored, at := b.AwaitRestored(streamsPartitions)
-	if restored < restoreKeys {
+	if stop(); restored < restoreKeys {
 		r.Fatalf("%d records cannot hold %d keys", restored, restoreKeys)
 	}
 	r.report(records, float64(restored)/1000)

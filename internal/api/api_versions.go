@@ -45,6 +45,9 @@ func (d *Discovery) apiVersions(c *Call, req *kmsg.ApiVersionsRequest) *kmsg.Api
 	case namesNode && (req.NodeID != d.NodeID || *req.ClusterID != d.ClusterID()):
 		resp.ErrorCode = kerr.RebootstrapRequired.Code
 	default:
+		if c.session != nil {
+			c.session.software, c.session.softwareVersion = req.ClientSoftwareName, req.ClientSoftwareVersion
+		}
 		features := d.Features()
 		resp.ApiKeys = c.server.Versions(c.reach)
 		// Other clients have no use for a private API, and might trip over it.

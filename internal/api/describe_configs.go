@@ -61,6 +61,10 @@ func (a *Admin) settingsOf(c *Call, image *metadata.Image, r metadata.Resource) 
 		return nil, protocol.Errorf(kerr.InvalidRequest, "the group's name is empty; name a group")
 	case r.Type == metadata.GroupResource:
 		return config.Describe(config.Group, image.GroupSettings(broker, r.Name)), nil
+	case r.Type == metadata.SubscriptionResource && r.Name == "":
+		return nil, protocol.Errorf(kerr.InvalidRequest, "the subscription's name is empty; name one")
+	case r.Type == metadata.SubscriptionResource:
+		return config.Describe(config.Subscription, image.SubscriptionSettings(r.Name)), nil
 	case r == metadata.ClusterDefaults:
 		return slices.DeleteFunc(config.Describe(config.Broker, image.ClusterSettings(a.Static)),
 			func(e config.Entry) bool { return e.Source != config.ClusterDefault }), nil

@@ -14,13 +14,17 @@ import (
 
 func (a *Admin) listConfigResources(c *Call, req *kmsg.ListConfigResourcesRequest) *kmsg.ListConfigResourcesResponse {
 	err := c.Require(auth.DescribeConfigs, auth.Cluster)
-	if err != nil || req.Version == 0 {
-		// Version 0 lists only client-metrics subscriptions, and there are none.
+	if err != nil {
 		return &kmsg.ListConfigResourcesResponse{ErrorCode: protocol.Code(err)}
 	}
 	kinds := slices.Compact(slices.Sorted(slices.Values(req.ResourceTypes)))
-	if len(kinds) == 0 {
-		kinds = []int8{int8(metadata.TopicResource), int8(metadata.BrokerResource), int8(kmsg.ConfigResourceTypeBrokerLogger), int8(metadata.GroupResource)}
+	if req.Version == 0 {
+		kinds = []int8{int8(metadata.SubscriptionResource)}
+	} else if len(kinds) == 0 {
+		kinds = []int8{
+			int8(metadata.TopicResource), int8(metadata.BrokerResource), int8(kmsg.ConfigResourceTypeBrokerLogger),
+			int8(metadata.SubscriptionResource), int8(metadata.GroupResource),
+		}
 	}
 	image := a.Image()
 	resp := kmsg.NewPtrListConfigResourcesResponse()
@@ -41,7 +45,10 @@ func (a *Admin) listConfigResources(c *Call, req *kmsg.ListConfigResourcesReques
 			for _, id := range image.ConfiguredGroups() {
 				list(id)
 			}
-		case kmsg.ConfigResourceTypeClientMetrics:
+		case metadata.SubscriptionResource:
+			for _, name := range image.Subscriptions() {
+				list(name)
+			}
 		default:
 			return &kmsg.ListConfigResourcesResponse{ErrorCode: kerr.UnsupportedVersion.Code}
 		}

@@ -24,12 +24,15 @@ type session struct {
 	onClose  func()
 	members  streamsMembers
 	admitted bool // The node was ready for an earlier request.
+
+	// What a subscription to metrics can select the client by.
+	software, softwareVersion, port string
 }
 
 // Opener returns what a listener needs to serve this table.
 func (s *Server) Opener(listener string, reach Reach, security *auth.Listener) transport.Opener {
 	return func(ctx context.Context, peer transport.Peer) transport.Handler {
-		sn := &session{login: login{security: security, done: len(security.Mechanisms) == 0}}
+		sn := &session{port: peer.Port, login: login{security: security, done: len(security.Mechanisms) == 0}}
 		sn.call = Call{
 			Caller:   auth.Caller{Principal: security.Principal(peer.Certificate), Host: peer.Host},
 			Listener: listener, ctx: ctx, server: s, reach: reach, session: sn,

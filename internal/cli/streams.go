@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -50,7 +51,7 @@ func streamsListCommand(f *clientFlags) *cobra.Command {
 			for _, app := range list.Items {
 				var problems []string
 				for _, problem := range app.Problems {
-					problems = append(problems, strings.ToLower(strings.ReplaceAll(problem.Kind, "_", " ")))
+					problems = append(problems, words(problem.Kind))
 				}
 				rows.add(app.ID, stateOf(&app), len(app.Instances), known(app.Lag), strings.Join(problems, ", "))
 			}
@@ -72,7 +73,8 @@ func streamsDescribeCommand(f *clientFlags) *cobra.Command {
 	return f.forApplication(&cobra.Command{
 		Use:   "describe APP",
 		Short: "Show an application's problems, tasks, moves and rebalances",
-		Long: `Show an application's problems, its lag, the tasks of each instance, the moves
+		Long: `Show an application's problems, its lag, the instances that its load needs, how
+busy each thread is, each task's rates, its stores' sizes, the moves
 under way with their progress and time left, and its last rebalances with the
 reason for each move. Apache Kafka tells only the lag and the tasks.`,
 		Example: "  millrace streams describe orders\n  watch millrace streams describe orders",
@@ -91,6 +93,9 @@ func printApplication(p printer, app *inspect.Application) {
 			}
 		}
 	}
+	if app.Advice != nil && len(app.Instances) > 0 && len(app.Problems) == 0 {
+		p.line("%s", app.Advice.Summary)
+	}
 	printRefusal(p, app)
 	if len(app.LeftBehind) > 0 {
 		p.heading("Changelogs of stores that it no longer has: %s", strings.Join(app.LeftBehind, ", "))
@@ -106,6 +111,7 @@ func printApplication(p printer, app *inspect.Application) {
 	for _, instance := range app.Instances {
 		printInstance(p, instance, names)
 	}
+	printStores(p, app)
 	printMoves(p, app, names)
 	printRebalances(p, app.Rebalances, names)
 }
@@ -150,15 +156,20 @@ func printInstance(p printer, instance overview.Instance, names threads) {
 	if instance.Rack != "" {
 		where += " in rack " + instance.Rack
 	}
+	if instance.State != "" {
+		where += ", " + words(instance.State)
+	}
 	p.heading("Instance %s at %s", instance.Process, where)
-	rows := newTable("  THREAD", "TASK", "ROLE", "INPUT LAG", "STATE LAG", "REASON")
+	rows := newTable("  THREAD", "TASK", "ROLE", "INPUT LAG", "STATE LAG", "INPUT/S", "DONE/S", "DROPPED", "REASON")
 	for _, m := range instance.Members {
 		thread := "  " + names.of(m.ID)
 		if m.Departed {
 			thread += " (away)"
+		} else if m.Busy != nil {
+			thread += fmt.Sprintf(" (%s, %.0f%% busy)", words(m.State), 100**m.Busy)
 		}
 		if len(m.Tasks) == 0 {
-			rows.add(thread, "", "idle", "", "", "")
+			rows.add(thread, "", "idle", "", "", "", "", "", "")
 		}
 		for _, t := range m.Tasks {
 			role, inputLag := t.Role, ""
@@ -168,8 +179,47 @@ func printInstance(p printer, instance overview.Instance, names threads) {
 			if t.Role == overview.Active {
 				inputLag = known(t.InputLag)
 			}
-			rows.add(thread, taskID(t), role, inputLag, known(t.StateLag), t.Reason)
+			rows.add(thread, taskID(t), role, inputLag, known(t.StateLag), measured(t.InputRate), measured(t.ProcessRate), measured(t.Dropped), t.Reason)
 		}
+	}
+	p.table(rows, "")
+}
+
+func words(constant string) string { return strings.ToLower(strings.ReplaceAll(constant, "_", " ")) }
+
+// measured is blank for a figure that has not come.
+func measured[N int64 | float64](n *N) string {
+	if n == nil {
+		return ""
+	}
+	return fmt.Sprintf("%.0f", float64(*n))
+}
+
+// printStores sums each store over its active tasks.
+func printStores(p printer, app *inspect.Application) {
+	sums := map[string]overview.Store{}
+	for _, instance := range app.Instances {
+		for _, m := range instance.Members {
+			for _, t := range m.Tasks {
+				for _, store := range t.Stores {
+					if sum := sums[store.Name]; t.Role == overview.Active {
+						sums[store.Name] = overview.Store{Keys: sum.Keys + store.Keys, Bytes: sum.Bytes + store.Bytes}
+					}
+				}
+			}
+		}
+	}
+	if len(sums) == 0 {
+		return
+	}
+	p.heading("Stores")
+	rows := newTable("  STORE", "KEYS, ABOUT", "SIZE")
+	for _, name := range slices.Sorted(maps.Keys(sums)) {
+		size := ""
+		if sums[name].Bytes > 0 {
+			size = byteSize(sums[name].Bytes)
+		}
+		rows.add("  "+name, sums[name].Keys, size)
 	}
 	p.table(rows, "")
 }

@@ -32,6 +32,8 @@ var (
 		"How many tasks warm up at once; 0 moves tasks without warming them.", hidden)
 	StreamsAcceptableRecoveryLag = group("streams.acceptable.recovery.lag", long(0), "10000",
 		"The lag, in changelog records, within which a copy of a task counts as warm.", hidden)
+	StreamsLoadWindow = group("streams.load.window.ms", millis(integer(0)), "300000",
+		"How long tasks' input is measured before they are placed by it; 0 only counts them, and gives no advice on size.", hidden)
 	StreamsAssignorName = declare(Group, "streams.assignor.name", oneOf("optimal", "sticky"), null,
 		"The group's assignor. Unless set, it is the first of `group.streams.assignors`.")
 

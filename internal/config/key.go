@@ -24,9 +24,10 @@ const (
 	Broker Scope = iota
 	Topic
 	Group
+	Subscription // To clients' metrics.
 )
 
-func (s Scope) String() string { return [...]string{"broker", "topic", "group"}[s] }
+func (s Scope) String() string { return [...]string{"broker", "topic", "group", "client-metrics"}[s] }
 
 // null is the default of a setting that has no value until it is set.
 const null = "\x00"
@@ -55,7 +56,7 @@ type parent struct {
 }
 
 // table is filled as the package's keys are declared, and only read afterwards.
-var table = [...]map[string]*definition{Broker: {}, Topic: {}, Group: {}}
+var table = [...]map[string]*definition{Broker: {}, Topic: {}, Group: {}, Subscription: {}}
 
 // Key is a typed handle on one setting.
 type Key[T any] struct {

@@ -13,12 +13,13 @@ type Source = kmsg.ConfigSource
 
 // The sources, the strongest first.
 const (
-	TopicOverride  = kmsg.ConfigSourceDynamicTopicConfig
-	GroupOverride  = kmsg.ConfigSourceGroupConfig
-	BrokerOverride = kmsg.ConfigSourceDynamicBrokerConfig
-	ClusterDefault = kmsg.ConfigSourceDynamicDefaultBrokerConfig
-	Static         = kmsg.ConfigSourceStaticBrokerConfig
-	Default        = kmsg.ConfigSourceDefaultConfig
+	TopicOverride        = kmsg.ConfigSourceDynamicTopicConfig
+	GroupOverride        = kmsg.ConfigSourceGroupConfig
+	SubscriptionOverride = kmsg.ConfigSourceClientMetricsConfig
+	BrokerOverride       = kmsg.ConfigSourceDynamicBrokerConfig
+	ClusterDefault       = kmsg.ConfigSourceDynamicDefaultBrokerConfig
+	Static               = kmsg.ConfigSourceStaticBrokerConfig
+	Default              = kmsg.ConfigSourceDefaultConfig
 )
 
 // Values is an immutable stack of settings. A nil *Values holds the defaults.
@@ -60,6 +61,8 @@ func scopeOf(source Source) Scope {
 		return Topic
 	case GroupOverride:
 		return Group
+	case SubscriptionOverride:
+		return Subscription
 	default:
 		return Broker
 	}

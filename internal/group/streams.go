@@ -73,6 +73,11 @@ func (s *Service) StreamsOverview(ctx context.Context, groupID string) (*streams
 	})
 }
 
+// StreamsFigures is StreamsOverview without the lags, so it asks no other node.
+func (s *Service) StreamsFigures(ctx context.Context, groupID string) (*streams.Overview, error) {
+	return onStreams(ctx, s, groupID, func(g *streams.Group, op *membership.Op) *streams.Overview { return g.Overview(op, nil) })
+}
+
 // addCommits completes measured logs with the offsets that a group has committed.
 func (s *Service) addCommits(ctx context.Context, groupID string, extents streams.Extents) error {
 	return s.do(ctx, groupID, func(st *state, _ *membership.Op) error {

@@ -11,11 +11,14 @@ import (
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/group"
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/telemetry"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 type groups struct {
-	service *group.Service // Nil on a node that is only a controller.
+	service   *group.Service // Nil on a node that is only a controller.
+	reports   *group.Reports
+	telemetry telemetry.Store
 }
 
 func (n *Node) startGroups() error {
@@ -55,6 +58,9 @@ func (n *Node) startGroups() error {
 		return inspect.NodeStatus{State: n.control.lifecycle.State().String(), Started: started}
 	}})
 	n.findChangelogs(cluster)
+	n.groups.reports = group.NewReports(cluster)
+	n.runUntilStop(n.groups.reports.Run)
+	n.api.Add(&api.Telemetry{Image: cluster.Image, Static: n.cfg.Values, Store: &n.groups.telemetry, Groups: service, Reports: n.groups.reports})
 	return nil
 }
 

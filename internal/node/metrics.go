@@ -5,9 +5,11 @@ import (
 	"runtime"
 	runtimemetrics "runtime/metrics"
 	"slices"
+	"time"
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/metrics"
 	"github.com/millrace-io/millrace/internal/streams/description"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -27,11 +29,18 @@ func (n *Node) writeMetrics(ctx context.Context, caller auth.Caller, page *metri
 	// the other metrics of groups.
 	groups, _ := n.groups.service.List(ctx)
 	rebalances := page.Counter("millrace_group_rebalances_total", "A group's epoch or generation, which each rebalance raises.")
+	applications := newStreamsMetrics(page)
 	for _, g := range groups {
-		if sees(auth.Group(g.ID)) {
-			rebalances(float64(g.Epoch), "group", g.ID, "type", string(g.Kind))
+		if !sees(auth.Group(g.ID)) {
+			continue
+		}
+		if rebalances(float64(g.Epoch), "group", g.ID, "type", string(g.Kind)); g.Kind == membership.Streams {
+			if app, err := n.groups.service.StreamsFigures(ctx, g.ID); err == nil {
+				applications.write(g.ID, &app.Application)
+			}
 		}
 	}
+	applications.finish(page)
 }
 
 func (n *Node) writeNode(page *metrics.Page) {
@@ -53,6 +62,8 @@ func (n *Node) writeNode(page *metrics.Page) {
 		}
 		page.Gauge("millrace_log_bytes", "The size of this broker's replicas.")(float64(bytes))
 		n.writeUpkeep(page)
+		n.groups.telemetry.Write(page, time.Now())
+		page.Counter("millrace_telemetry_dropped_reports_total", "Applications' pushes that did not reach their coordinators.")(float64(n.groups.reports.Dropped.Load()))
 		writeDescriptions(page, n.groups.service.Descriptions())
 	}
 

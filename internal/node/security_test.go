@@ -95,8 +95,8 @@ const (
 // guards has a row for each API, so that a new one cannot be added unguarded.
 var guards = map[kmsg.Key]guard{
 	kmsg.ApiVersions: public, kmsg.SASLHandshake: public, kmsg.SASLAuthenticate: public,
-	kmsg.DescribeCluster: open,
-	kmsg.ListGroups:      hides, kmsg.ListTransactions: hides,
+	kmsg.DescribeCluster: open, kmsg.GetTelemetrySubscriptions: open, kmsg.PushTelemetry: open,
+	kmsg.ListGroups: hides, kmsg.ListTransactions: hides,
 
 	kmsg.Produce: refuses, kmsg.Fetch: refuses, kmsg.ListOffsets: refuses, kmsg.DeleteRecords: refuses,
 	kmsg.OffsetForLeaderEpoch: refuses, kmsg.DescribeProducers: refuses, kmsg.DescribeLogDirs: refuses, kmsg.AlterReplicaLogDirs: refuses,

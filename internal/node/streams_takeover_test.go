@@ -2,6 +2,7 @@ package node_test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -24,8 +25,8 @@ func ownThread(t *testing.T, cluster *nodetest.Cluster, process string, number i
 }
 
 // openTransaction writes as a thread's producer, and returns a check of its state.
-func openTransaction(t *testing.T, cluster *nodetest.Cluster, id string) (expect func(state string)) {
-	producer := cluster.Client(kgo.TransactionalID(id), kgo.TransactionTimeout(10*time.Minute))
+func openTransaction(t *testing.T, cluster *nodetest.Cluster, id string, options ...kgo.Opt) (expect func(state string)) {
+	producer := cluster.Client(append(options, kgo.TransactionalID(id), kgo.TransactionTimeout(10*time.Minute))...)
 	if err := producer.BeginTransaction(); err != nil {
 		t.Fatal(err)
 	}
@@ -113,5 +114,31 @@ func TestAQuickRestartTakesOverFromItselfAndKeepsItsTransaction(t *testing.T) {
 		expect := openTransaction(t, cluster, "app-a-1")
 		expectTasks("2+0", restarted)
 		expect("Ongoing")
+	})
+}
+
+func TestATakeoverAbortsOnlyWhatTheMemberMayWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cluster := nodetest.Start(t, 1, withSASL...)
+		root, guest := login(t, "SASL_PLAINTEXT", "PLAIN", "admin"), login(t, "SASL_PLAINTEXT", "PLAIN", "guest")
+		admin := kadm.NewClient(clientAs(cluster, root))
+		_, err1 := admin.CreateTopics(t.Context(), 2, 1, nil, "in", "c")
+		_, err2 := admin.CreateACLs(t.Context(), kadm.NewACLs().Allow("User:guest").Operations(kadm.OpAll).
+			ResourcePatternType(kadm.ACLPatternLiteral).Groups("app").Topics("in", "c").TransactionalIDs("app-a-1"))
+		if err := errors.Join(err1, err2); err != nil {
+			t.Fatal(err)
+		}
+		var threads []*streamThread
+		for _, name := range []string{"a-StreamThread-1-consumer", "a-StreamThread-2-consumer"} {
+			threads = append(threads, &streamThread{t: t, id: name, process: "a", topology: takeoverTopology, client: clientAs(cluster, guest, kgo.ClientID(name))})
+		}
+		expectTasks("1+0 1+0", threads...)
+		its, anothers := openTransaction(t, cluster, "app-a-1", kgo.SASL(guest.SASL)), openTransaction(t, cluster, "app-a-2", kgo.SASL(root.SASL))
+		for _, m := range threads {
+			m.client.Close()
+		}
+		time.Sleep(5 * time.Second)
+		its("CompleteAbort")
+		anothers("Ongoing")
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 	"github.com/millrace-io/millrace/interop/harness"
 )
 
-// inputInterval is the time between two inputs of a partition.
+// inputInterval is the time between two inputs of a partition, until SetRates.
 const inputInterval = 10 * time.Millisecond
 
 // Counter is one subtopology: its input, its store and its results.
@@ -33,6 +34,8 @@ type partition struct {
 	// By key, beyond the count of one that each key starts with.
 	sent, counted map[uint64]int64
 	results       []result
+	rate          float64 // Inputs a second.
+	owed          float64
 }
 
 type result struct {
@@ -62,7 +65,7 @@ func (a *App) AddCounter(name string, state State) *Counter {
 
 	c := &Counter{t: a.t, name: name}
 	for range state.Partitions {
-		c.partitions = append(c.partitions, partition{sent: map[uint64]int64{}, counted: map[uint64]int64{}})
+		c.partitions = append(c.partitions, partition{sent: map[uint64]int64{}, counted: map[uint64]int64{}, rate: 1 / inputInterval.Seconds()})
 	}
 	var initial int64
 	if state.Preloaded {
@@ -127,14 +130,23 @@ func (c *Counter) fail(err error) {
 func (c *Counter) feed(ctx context.Context, producer *kgo.Client, topic string, state State) {
 	ticker := time.NewTicker(inputInterval)
 	defer ticker.Stop()
-	for {
-		for p := range state.Partitions {
-			key := state.key(p, rand.IntN(state.Keys))
-			c.mu.Lock()
-			c.partitions[p].sent[key]++
-			c.mu.Unlock()
+	for last := time.Now().Add(-inputInterval); ; {
+		now := time.Now()
+		var due []*kgo.Record
+		c.mu.Lock()
+		for i := range state.Partitions {
+			p := &c.partitions[i]
+			for p.owed += p.rate * now.Sub(last).Seconds(); p.owed >= 1; p.owed-- {
+				key := state.key(i, rand.IntN(state.Keys))
+				p.sent[key]++
+				due = append(due, &kgo.Record{Topic: topic, Partition: i, Key: long(key), Value: []byte{0}})
+			}
+		}
+		c.mu.Unlock()
+		last = now
+		for _, record := range due {
 			// Not under ctx: an input that is counted as sent must be written.
-			producer.Produce(c.t.Context(), &kgo.Record{Topic: topic, Partition: p, Key: long(key), Value: []byte{0}}, c.written)
+			producer.Produce(c.t.Context(), record, c.written)
 		}
 		select {
 		case <-ticker.C:
@@ -142,6 +154,52 @@ func (c *Counter) feed(ctx context.Context, producer *kgo.Client, topic string, 
 			return
 		}
 	}
+}
+
+// SetRates sets the inputs a second of each partition.
+func (c *Counter) SetRates(rates []float64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for i, rate := range rates {
+		c.partitions[i].rate = rate
+	}
+}
+
+// Owners returns the instance that gave each partition's latest result.
+func (c *Counter) Owners() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	owners := make([]string, len(c.partitions))
+	for i, p := range c.partitions {
+		if n := len(p.results); n > 0 {
+			owners[i] = p.results[n-1].instance
+		}
+	}
+	return owners
+}
+
+// Skew gives nearly 90% of the input to the partitions of the instance that has
+// partition 0, which must be four of twelve. It returns the new rates.
+func (c *Counter) Skew() []float64 {
+	owners, hot := c.Owners(), []float64{300, 250, 200, 130}
+	rates := make([]float64, len(owners))
+	for i, owner := range owners {
+		if rates[i] = 15; owner == owners[0] {
+			rates[i], hot = hot[0], hot[1:]
+		}
+	}
+	c.SetRates(rates)
+	return rates
+}
+
+// Busiest returns the input of the busiest of so many instances, as a multiple of the mean.
+func (c *Counter) Busiest(rates []float64, instances int) float64 {
+	byOwner, total := map[string]float64{}, 0.0
+	for i, owner := range c.Owners() {
+		byOwner[owner] += rates[i]
+		total += rates[i]
+	}
+	return slices.Max(slices.Collect(maps.Values(byOwner))) * float64(instances) / total
 }
 
 // watch checks that each result is one more than the last of its key.

@@ -97,6 +97,7 @@ func (p *Program) Command(mainClass string, args ...string) *exec.Cmd {
 var toolClasses = map[string]string{
 	"acls":                      "AclCommand",
 	"broker-api-versions":       "BrokerApiVersionsCommand",
+	"client-metrics":            "ClientMetricsCommand",
 	"cluster":                   "ClusterTool",
 	"configs":                   "ConfigCommand",
 	"console-consumer":          "consumer.ConsoleConsumer",

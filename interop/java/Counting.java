@@ -2,6 +2,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Properties;
+import java.util.concurrent.locks.LockSupport;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
@@ -21,6 +22,8 @@ import org.apache.kafka.streams.processor.StateRestoreListener;
  * program and reads what it prints.
  */
 public final class Counting {
+    private static final long WORK_NANOS = 1000 * Long.getLong("work.micros", 0);
+
     public static void main(String[] args) {
         Properties shared = new Properties();
         for (int i = 2; i < args.length; i++) {
@@ -49,10 +52,21 @@ public final class Counting {
                     .groupByKey()
                     .count(Materialized.as(counter))
                     .toStream()
-                    .mapValues(count -> count + " " + instance)
+                    .mapValues(count -> {
+                        work();
+                        return count + " " + instance;
+                    })
                     .to(prefix + "-out", Produced.with(Serdes.Long(), Serdes.String()));
         }
         return builder.build();
+    }
+
+    /** Spends the microseconds that the system property work.micros names, without the CPU. */
+    private static void work() {
+        long end = System.nanoTime() + WORK_NANOS;
+        for (long left = WORK_NANOS; left > 0; left = end - System.nanoTime()) {
+            LockSupport.parkNanos(left);
+        }
     }
 
     private static KafkaStreams watched(KafkaStreams streams) {

@@ -42,6 +42,8 @@ func (m *machine) noticeInert(r metadata.Resource, overrides map[string]string) 
 		scope = config.Topic
 	case metadata.GroupResource:
 		scope = config.Group
+	case metadata.SubscriptionResource:
+		scope = config.Subscription
 	}
 	added := maps.Clone(overrides)
 	for name := range m.image.Overrides(r) {
@@ -82,6 +84,8 @@ func (m *machine) layerOf(r metadata.Resource) (config.Source, *config.Values, e
 			return 0, nil, protocol.Errorf(kerr.InvalidRequest, "groups have no default resource; name a group, or set the broker's group.* setting")
 		}
 		return config.GroupOverride, m.settings(), nil
+	case r.Type == metadata.SubscriptionResource:
+		return config.SubscriptionOverride, nil, m.admitSubscription(r)
 	case r == metadata.ClusterDefaults:
 		return config.ClusterDefault, m.static, nil
 	case r.Type == metadata.BrokerResource:
@@ -96,6 +100,21 @@ func (m *machine) layerOf(r metadata.Resource) (config.Source, *config.Values, e
 	default:
 		return 0, nil, protocol.Errorf(kerr.InvalidRequest, "resources of type %s have no settings here; name a topic, broker or group", r.Type)
 	}
+}
+
+// maxSubscriptions bounds the work of each push of a client's metrics.
+const maxSubscriptions = 100
+
+func (m *machine) admitSubscription(r metadata.Resource) error {
+	switch {
+	case r.Name == "":
+		return protocol.Errorf(kerr.InvalidRequest, "the subscription's name is empty; name it")
+	case m.image.ClusterVersion() < metadata.Version2:
+		return protocol.Errorf(kerr.InvalidRequest, "a node of an earlier release could not read a subscription; finish the upgrade first")
+	case m.image.Overrides(r) == nil && len(m.image.Subscriptions()) >= maxSubscriptions:
+		return protocol.Errorf(kerr.InvalidRequest, "there are %d subscriptions to clients' metrics, which is the limit; delete one", maxSubscriptions)
+	}
+	return nil
 }
 
 func settingsRecord(r metadata.Resource, overrides map[string]string) metadata.Record {

@@ -47,6 +47,7 @@ func (m *Image) build(records []Record) (*builder, error) {
 		namesByMetric:  m.namesByMetric.fork(),
 		brokerSettings: m.brokerSettings.fork(),
 		groupSettings:  m.groupSettings.fork(),
+		subscriptions:  m.subscriptions.fork(),
 		acls:           m.acls.fork(),
 		credentials:    m.credentials.fork(),
 		partitions:     m.partitions,
@@ -202,6 +203,8 @@ func (b *builder) setOverrides(r *SettingsRecord) error {
 	case GroupResource:
 		store = &b.groupSettings
 		b.touchedGroups = append(b.touchedGroups, r.Resource.Name)
+	case SubscriptionResource:
+		store = &b.subscriptions
 	case BrokerResource:
 	default:
 		return fmt.Errorf("it configures a resource of type %d, which this build does not know; run a newer Millrace", r.Resource.Type)

@@ -78,6 +78,9 @@ func (m *Image) EncodeSnapshot() []byte {
 	for _, name := range m.groupSettings.Keys() {
 		settings(Resource{GroupResource, name})
 	}
+	for _, name := range m.subscriptions.Keys() {
+		settings(Resource{SubscriptionResource, name})
+	}
 	for a := range m.ACLs() {
 		records = append(records, Record{ACL: &a})
 	}

@@ -30,6 +30,7 @@ type Image struct {
 	namesByMetric  tree[string, string]
 	brokerSettings tree[string, map[string]string]
 	groupSettings  tree[string, map[string]string]
+	subscriptions  tree[string, map[string]string]
 	acls           tree[string, auth.ACL]
 	credentials    tree[string, *auth.Credential]
 	partitions     int
@@ -126,12 +127,22 @@ func (m *Image) Overrides(r Resource) map[string]string {
 		return m.brokerSettings.get(r.Name)
 	case GroupResource:
 		return m.groupSettings.get(r.Name)
+	case SubscriptionResource:
+		return m.subscriptions.get(r.Name)
 	}
 	return nil
 }
 
 // ConfiguredGroups returns the groups that have overrides, by id.
 func (m *Image) ConfiguredGroups() []string { return m.groupSettings.Keys() }
+
+// Subscriptions returns the names of the subscriptions to clients' metrics.
+func (m *Image) Subscriptions() []string { return m.subscriptions.Keys() }
+
+// SubscriptionSettings returns the settings of one of those.
+func (m *Image) SubscriptionSettings(name string) *config.Values {
+	return (*config.Values)(nil).With(config.SubscriptionOverride, m.subscriptions.get(name))
+}
 
 // ClusterSettings returns a node's static settings under the cluster's defaults.
 func (m *Image) ClusterSettings(static *config.Values) *config.Values {

@@ -179,6 +179,8 @@ const (
 	TopicResource  = kmsg.ConfigResourceTypeTopic
 	BrokerResource = kmsg.ConfigResourceTypeBroker
 	GroupResource  = kmsg.ConfigResourceTypeGroupConfig
+	// SubscriptionResource asks clients for metrics, from Version2 on.
+	SubscriptionResource = kmsg.ConfigResourceTypeClientMetrics
 )
 
 // ClusterDefaults holds the settings that all brokers share.

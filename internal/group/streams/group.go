@@ -27,7 +27,7 @@ import (
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
-// Cluster does a group's I/O. It is called only from effects, off the loop.
+// Cluster does a group's I/O. But for Upgraded, it is called only from effects, off the loop.
 type Cluster interface {
 	// ProvideTopics creates and grows internal topics as the caller, and returns
 	// the failures.
@@ -38,6 +38,8 @@ type Cluster interface {
 	ExpediteFetches(ctx context.Context, partitions []protocol.TopicPartition)
 	// AbortTransactions returns promptly, whether or not it could abort them all.
 	AbortTransactions(ctx context.Context, producers []Producer)
+	// Upgraded reports whether every node reads cluster version 2. It does no I/O.
+	Upgraded() bool
 }
 
 // Group is one streams group. It implements membership.Group.
@@ -75,6 +77,9 @@ type volatile struct {
 	settings settings
 	planner
 	timeline
+	gauge
+
+	instanceReports map[string]reported // By process.
 
 	shutdownBy  string // The member that asked the application to stop.
 	refusal     *overview.Refusal
@@ -108,7 +113,8 @@ type session struct {
 	// grantedAt is set from a grant of tasks until the member reports having them.
 	grantedAt time.Time
 	pacing
-	link link
+	link     link
+	reported reported
 }
 
 // departed reports whether a static member has left and may come back.
@@ -216,6 +222,7 @@ type settings struct {
 	maxSize            int
 	assignor           string
 	sessionTimeout     time.Duration
+	loadWindow         time.Duration
 	takeoverGrace      time.Duration
 	assignmentInterval time.Duration
 	heartbeatInterval  time.Duration
@@ -241,6 +248,7 @@ func (g *Group) readSettings(op *membership.Op) {
 		maxSize:            int(config.StreamsMaxSize.Get(values)),
 		assignor:           config.StreamsAssignorName.Get(values),
 		sessionTimeout:     config.StreamsSessionTimeout.Get(values),
+		loadWindow:         config.StreamsLoadWindow.Get(values),
 		takeoverGrace:      config.StreamsTakeoverGrace.Get(values),
 		assignmentInterval: config.StreamsAssignmentInterval.Get(values),
 		heartbeatInterval:  membership.HeartbeatInterval(values, config.StreamsHeartbeatInterval, config.StreamsSessionTimeout),

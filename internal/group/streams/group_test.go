@@ -53,6 +53,7 @@ func (w *world) settle(t testing.TB, threads []*thread) {
 // crowd is a stable group of four-thread processes, with ten tasks a member.
 func crowd(t testing.TB, members int) (*world, []*thread) {
 	w := newWorld(t)
+	w.Cluster.Set("group.streams.load.window.ms", "0") // Its effects would be counted too.
 	w.Cluster.SetTopic("in", int32(10*members))
 	w.Cluster.SetTopic("c", int32(10*members))
 	threads := make([]*thread, members)

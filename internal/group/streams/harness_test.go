@@ -33,6 +33,7 @@ type world struct {
 	unreachable bool            // No changelog can be measured.
 	broken      map[string]bool // Topics that cannot be created.
 	denied      map[string]bool // Such as "CREATE in".
+	released    bool            // Some node runs the release before.
 	calls       []string        // What the group asked of the cluster.
 }
 
@@ -75,10 +76,13 @@ func (w *world) AbortTransactions(_ context.Context, producers []Producer) {
 	}
 }
 
+func (w *world) Upgraded() bool { return !w.released }
+
 func (w *world) send(req *request) (resp *response, err error) {
 	h, err := ParseHeartbeat(req, Caller{
-		Caller:  auth.Caller{Principal: "User:app"},
-		Allowed: func(op auth.Operation, r auth.Resource) bool { return !w.denied[op.String()+" "+r.Name] },
+		Caller:     auth.Caller{Principal: "User:app"},
+		Connection: 1,
+		Allowed:    func(op auth.Operation, r auth.Resource) bool { return !w.denied[op.String()+" "+r.Name] },
 	})
 	if err == nil {
 		w.Do(func(g *Group, op *membership.Op) { resp, err = g.Heartbeat(op, h) })

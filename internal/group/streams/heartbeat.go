@@ -71,6 +71,7 @@ func (g *Group) Heartbeat(op *membership.Op, h *Heartbeat) (*kmsg.StreamsGroupHe
 		m.grantedAt = op.Now
 	}
 	g.extendSession(op, m)
+	g.watchLoad(op)
 	g.noteSettled(op)
 	return g.respond(op, m, h, reassigned), nil
 }

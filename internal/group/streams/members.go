@@ -149,6 +149,7 @@ func (g *Group) remove(op *membership.Op, how string, members ...*member) {
 		g.update(op, func(r *groupRecord) { r.AssignmentEpoch = r.Epoch })
 		op.Cancel(delayTimer, "")
 		g.shutdownBy, g.refusal, g.planner = "", nil, planner{attempt: g.attempt + 1}
+		g.watchLoad(op)
 	}
 	g.assign(op)
 	g.noteSettled(op)

@@ -29,7 +29,7 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 	app := overview.Application{
 		Epoch: g.Epoch, AssignmentEpoch: g.AssignmentEpoch, Moving: g.moving,
 		Assignor: g.settings.assignor, Standbys: g.settings.Standbys, AcceptableLag: g.settings.AcceptableLag,
-		Problems: g.problems(op), Refusal: g.refusal, LeftBehind: g.leftBehind(op, g.history()),
+		Advice: g.currentAdvice(), Problems: g.problems(op), Refusal: g.refusal, LeftBehind: g.leftBehind(op, g.history()),
 		// Later appends to an entry's lists do not show through the copy.
 		Rebalances: slices.Clone(g.rebalances),
 	}
@@ -62,10 +62,12 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 		if e := m.Endpoint; e != nil {
 			instance.Endpoint = net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
 		}
-		app.AddMember(instance, overview.Member{
+		described := overview.Member{
 			ID: m.id, InstanceID: m.InstanceID, ClientID: m.ClientID, Epoch: m.Epoch, Version: string(m.Version),
 			Departed: m.departed(), Tasks: view.tasks(m),
-		})
+		}
+		g.addFigures(op.Now, m, &instance, &described)
+		app.AddMember(instance, described)
 	}
 	return &Overview{g.state(), app, topics}
 }
@@ -134,7 +136,7 @@ func (view *taskView) tasks(m *member) (tasks []overview.Task) {
 			t.Role = role
 		}
 		if reason := m.Reasons[task]; reason != 0 {
-			t.Reason = reason.String()
+			t.Reason = view.g.explain(task, reason)
 		}
 		if owner := view.goalOwners[task]; t.Role == overview.Active && owner != m.id {
 			t.MovingTo = owner

@@ -31,6 +31,8 @@ type groupRecord struct {
 	// The settings that Epoch reflects.
 	Standbys int32    `cbor:"6,keyasint,omitempty"`
 	TagKeys  []string `cbor:"7,keyasint,omitempty"`
+	// Weighed is set if load has shaped the target, from cluster version 2 on.
+	Weighed bool `cbor:"8,keyasint,omitempty"`
 }
 
 type topologyRecord struct {

@@ -201,6 +201,8 @@ func (s *simulation) stop(in *instance, cleanly bool) {
 		}
 		if cleanly && s.Group().Exists() {
 			_, _ = s.send(c.request()) // A leave is never retried.
+		} else if s.started%3 > 0 { // Otherwise its machine has gone silent.
+			s.Do(func(g *Group, op *membership.Op) { g.Disconnected(op, c.id, 1) })
 		}
 	}
 	in.threads = nil

@@ -115,8 +115,9 @@ func (g *Group) place(op *membership.Op) {
 // install takes the first step toward a goal that was computed at epoch.
 func (g *Group) install(op *membership.Op, epoch int32, input placement.Group, goal placement.Target) {
 	g.goal, g.placedAt = goal, op.Now
+	g.noteShifts(op, goal.Moves)
 	g.step(op, input)
-	g.update(op, func(r *groupRecord) { r.AssignmentEpoch = epoch })
+	g.update(op, func(r *groupRecord) { r.AssignmentEpoch, r.Weighed = epoch, goal.Weighed })
 }
 
 // step stores the next step toward the goal, and reports whether any member's
@@ -189,7 +190,7 @@ func (g *Group) scheduleStep(op *membership.Op, after time.Duration) {
 }
 
 func (g *Group) restoreGoal() {
-	g.goal = placement.Target{Assignment: make(placement.Assignment, len(g.members))}
+	g.goal = placement.Target{Assignment: make(placement.Assignment, len(g.members)), Weighed: g.Weighed}
 	for _, m := range g.members {
 		g.goal.Assignment[m.id] = m.Goal.placed()
 		for _, task := range m.Goal.Active {
@@ -204,7 +205,7 @@ func (g *Group) restoreGoal() {
 // placementInput shares only values that are never changed in place, so it can
 // leave the loop. Members whose version cannot run are left out.
 func (g *Group) placementInput() placement.Group {
-	input := placement.Group{Settings: g.settings.Settings}
+	input := placement.Group{Settings: g.settings.Settings, Loads: g.loads}
 	ready := g.readyVersions()
 	subtopologies := make(map[string]placement.Subtopology)
 	for _, v := range ready {

@@ -79,7 +79,7 @@ func (g *Group) noteMoves(op *membership.Op, moves []placement.Move) {
 	r := g.ongoing()
 	r.MoveCount += len(moves)
 	for _, move := range moves[:min(len(moves), keptMoves-len(r.Moves))] {
-		r.Moves = append(r.Moves, overview.Move{At: op.Now, Task: move.Task.String(), From: move.From, To: move.To, Reason: move.Reason.String()})
+		r.Moves = append(r.Moves, overview.Move{At: op.Now, Task: move.Task.String(), From: move.From, To: move.To, Reason: g.explain(move.Task, move.Reason)})
 	}
 }
 

@@ -25,6 +25,7 @@ type Application struct {
 	Standbys      int    `json:"standbys"`
 	AcceptableLag int64  `json:"acceptableLag"`
 
+	Advice    *Advice    `json:"advice,omitempty"`
 	Problems  []Problem  `json:"problems,omitempty"`
 	Instances []Instance `json:"instances,omitempty"`
 
@@ -37,6 +38,23 @@ type Application struct {
 	LeftBehind []string `json:"leftBehind,omitempty"`
 	// Rebalances are those since the coordinator took over.
 	Rebalances []Rebalance `json:"rebalances,omitempty"`
+}
+
+// Advice says what size an application needs.
+type Advice struct {
+	// Summary has all of it in words, or why it is not Known.
+	Summary string `json:"summary"`
+	Known   bool   `json:"known"`
+	// Instances like the present ones are needed for an input that keeps Threads busy.
+	Instances int     `json:"instances,omitempty"`
+	Threads   float64 `json:"threads,omitempty"`
+	// The present instances need BacklogMs for Backlog records. It is Unknown if they
+	// are FallingBehind.
+	Backlog       int64 `json:"backlog,omitempty"`
+	BacklogMs     int64 `json:"backlogMs"`
+	FallingBehind bool  `json:"fallingBehind,omitempty"`
+	// HotTask is the busiest task, if it fills a thread by itself.
+	HotTask string `json:"hotTask,omitempty"`
 }
 
 // AddMember files a member under its instance, which it adds if that is new.
@@ -132,6 +150,8 @@ type Instance struct {
 	Rack     string            `json:"rack,omitempty"`
 	Tags     map[string]string `json:"tags,omitempty"`
 	Members  []Member          `json:"members"`
+	// State is as the instance reports it, such as RUNNING.
+	State string `json:"state,omitempty"`
 }
 
 // Member is one stream thread.
@@ -144,6 +164,9 @@ type Member struct {
 	// Departed marks a static member that has left and may return.
 	Departed bool   `json:"departed,omitempty"`
 	Tasks    []Task `json:"tasks,omitempty"`
+	// State and Busy, the share of its time that it works, are as the thread reports them.
+	State string   `json:"state,omitempty"`
+	Busy  *float64 `json:"busy,omitempty"`
 }
 
 // The roles of a task on a member. A planned task is one that the member is to own,
@@ -174,6 +197,20 @@ type Task struct {
 	MovingTo string `json:"movingTo,omitempty"`
 	// Progress is set on a copy that a move is waiting for.
 	Progress *Progress `json:"progress,omitempty"`
+
+	// InputRate is the records a second that arrive. The rest is as the thread reports it.
+	InputRate   *float64 `json:"inputRate,omitempty"`
+	ProcessRate *float64 `json:"processRate,omitempty"`
+	Dropped     *int64   `json:"dropped,omitempty"`
+	Stores      []Store  `json:"stores,omitempty"`
+}
+
+// Store is one task's part of a state store. Keys is an estimate, and one in memory
+// tells no Bytes.
+type Store struct {
+	Name  string `json:"name"`
+	Keys  int64  `json:"keys"`
+	Bytes int64  `json:"bytes,omitempty"`
 }
 
 // Progress follows a copy of a task's state as it catches up.

@@ -103,7 +103,7 @@ func TestTaskMovesOnceItsWarmupIsWithinTheLag(t *testing.T) {
 	}
 	w.report("p1", 1, acceptableLag)
 	w.expect(time.Second, "p0: 0 2 3, p1: 1 w2 w3")
-	if want := []Move{{Task{"0", 1}, "p0-0", "p1-0", ReasonBalance}}; !slices.Equal(w.step.Moves, want) {
+	if want := []Move{{Task{"0", 1}, "p0-0", "p1-0", ReasonBalance, ""}}; !slices.Equal(w.step.Moves, want) {
 		t.Errorf("moves %+v, want %+v", w.step.Moves, want)
 	}
 	w.report("p1", 1, largeState) // A late report cannot undo a move.

@@ -5,12 +5,22 @@ package placement
 // subtopology, it picks one with the least state to restore and then the fewest
 // moves. A task that no member can run is left out.
 //
-// The previous target, which may be zero, only helps to explain the moves.
+// The previous target, which may be zero, helps to explain the moves. If load has
+// shaped it and is still known, it is the starting point and counts do not bind.
 func Place(g Group, previous Target) Target {
 	m := newModel(g)
+	if previous.Weighed {
+		if s := m.newScales(g); s != nil {
+			return s.placeByLoad(previous)
+		}
+	}
 	homes := m.placeActives()
 	m.shedEvenly(homes)
+	return m.complete(homes, previous)
+}
 
+// complete adds threads and standbys to each task's process.
+func (m *model) complete(homes []int, previous Target) Target {
 	r := m.newRoles()
 	byProcess := make([][]int, len(m.processes))
 	for t, p := range homes {

@@ -1,9 +1,10 @@
 // Package placement decides where the tasks of a streams group belong, and
 // the steps that take them there without a pause.
 //
-// [Place] computes a target when members, topology or settings change.
+// [Place] computes a target when members, topology or settings change, and
+// [Relieve] another when an instance has too much of the load.
 // [Advance] only ever moves toward that target, so lag reports cannot make a
-// group oscillate. Both are pure: they keep no state, leave their arguments
+// group oscillate. All are pure: they keep no state, leave their arguments
 // untouched, and give the same answer whatever the order of their input.
 package placement
 
@@ -102,6 +103,9 @@ type Group struct {
 
 	// Changelogs lacks a task while its size is unknown; it then counts as large.
 	Changelogs map[Task]Changelog
+
+	// Loads is nil while tasks are only counted.
+	Loads map[Task]Load
 }
 
 // Target is where every task belongs.
@@ -110,6 +114,8 @@ type Target struct {
 	Assignment Assignment
 	// Moves has the active tasks that are not yet where they belong, in order.
 	Moves []Move
+	// Weighed is set if load has shaped it, so that its counts may be uneven.
+	Weighed bool
 }
 
 // Move is an active task's change of owner.
@@ -117,6 +123,7 @@ type Move struct {
 	Task     Task
 	From, To string // Member ids. From is empty if the task had no owner.
 	Reason   Reason
+	Figures  string // Of a target's move for load.
 }
 
 // Reason says why a task moves. The values are stored: never renumber them.
@@ -130,6 +137,7 @@ const (
 	ReasonBalance       Reason = 4
 	ReasonThreadBalance Reason = 5
 	ReasonTopology      Reason = 6
+	ReasonLoad          Reason = 9
 )
 
 // The reasons that only a [Step] gives.
@@ -153,6 +161,8 @@ func (r Reason) String() string {
 		return "to balance the threads of one instance"
 	case ReasonTopology:
 		return "its owner's topology no longer has the task"
+	case ReasonLoad:
+		return "to even out the load"
 	case ReasonFreshestCopy:
 		return "it had no owner, and this instance has the freshest copy"
 	case ReasonStalled:

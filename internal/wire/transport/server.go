@@ -37,6 +37,7 @@ type Handler interface {
 // Peer is the other end of a connection.
 type Peer struct {
 	Host string // Its IP address.
+	Port string
 	// Certificate is the one that it has proved to be its own, or nil.
 	Certificate *x509.Certificate
 }
@@ -107,7 +108,7 @@ func (s *Server) accept() {
 // admit runs in the accepting goroutine, so that a burst of refused connections
 // holds one file handle at a time.
 func (s *Server) admit(socket net.Conn) {
-	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
+	host, port, _ := net.SplitHostPort(socket.RemoteAddr().String())
 	leave, err := s.budget.admit(host, socket)
 	if err != nil {
 		s.warn("Refused a connection", socket.RemoteAddr(), err)
@@ -117,7 +118,7 @@ func (s *Server) admit(socket net.Conn) {
 	s.running.Go(func() {
 		defer socket.Close()
 		defer leave()
-		s.serve(socket, Peer{Host: host})
+		s.serve(socket, Peer{Host: host, Port: port})
 	})
 }
 

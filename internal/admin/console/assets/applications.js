@@ -75,6 +75,7 @@ export function application({get, name}) {
       p.heading(app.id, status(app)),
       (app.problems ?? []).map(problem => p.notice('bad', PROBLEMS[problem.kind] ?? p.words(problem.kind), explain(problem))),
       app.refusal && p.notice('busy', ['A changed topology was refused at ', p.time(app.refusal.at)], h('p', sentence(app.refusal.message))),
+      app.advice && app.instances && p.notice(adviceTone(app), 'Size', h('p', app.advice.summary)),
       h('div.overview', {class: drawing.graph.width < NARROW_GRAPH && 'narrow'},
         p.figures([
           ['Lag', p.lag(app)],
@@ -99,6 +100,8 @@ export function application({get, name}) {
     ],
   };
 }
+
+const adviceTone = ({advice, instances}) => advice.fallingBehind ? 'bad' : advice.hotTask || advice.instances > instances.length ? 'busy' : 'idle';
 
 function annotator(app) {
   const inputs = new Map((app.inputs ?? []).map(input => [input.topic, input]));
@@ -134,6 +137,9 @@ function instances(app) {
       return h('details.card.instance', {open: app.instances.length <= 8},
         h('summary', h('strong.name', {title: instance.process}, instanceName(instance)),
           p.muted([instance.host, p.plural(instance.members.length, 'thread'), p.plural(tasks.length, 'task')].join(' · ')),
+          instance.state && p.badge(p.words(instance.state), instance.state === 'RUNNING' ? 'good' : 'busy'),
+          instance.members.map(member => member.busy != null &&
+            p.badge(`thread ${name(member.id).thread}: ${p.words(member.state ?? '').toLowerCase()}, ${Math.round(100 * member.busy)}% busy`, member.busy > 0.9 ? 'busy' : 'idle')),
           instance.rack && p.badge('rack ' + instance.rack),
           Object.entries(instance.tags ?? {}).map(([key, value]) => p.badge(`${key}=${value}`)),
           app.versions?.length > 1 && p.badge('version ' + version.slice(0, 8)),
@@ -142,8 +148,13 @@ function instances(app) {
           ['Task', task => h('span.name', `${task.subtopology}_${task.partition}`)],
           ['Role', task => [p.badge(task.role, ROLES[task.role]), task.revoking && p.muted(' giving up')]],
           ['Thread', task => h('span', {title: task.member.clientId}, name(task.member.id).thread), 'number'],
+          ['Input', task => task.role === 'active' && p.perSecond(task.inputRate), 'number'],
+          ['Processed', task => task.role === 'active' && p.perSecond(task.processRate), 'number'],
+          ['Dropped', task => task.role === 'active' && p.count(task.dropped), 'number'],
           ['Input lag', task => task.role === 'active' && p.count(task.inputLag), 'number'],
           ['State', restoration],
+          tasks.some(task => task.stores) && ['Stores', task => (task.stores ?? []).map(store =>
+            h('div', h('span.name', store.name), p.muted(` ${p.compact(store.keys)} keys`, store.bytes > 0 && ` · ${p.bytes(store.bytes)}`)))],
           ['Reason', task => task.movingTo ? `moving to ${name(task.movingTo).full}` : p.muted(task.reason)],
         ]));
     }));
