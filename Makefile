@@ -12,8 +12,8 @@ test: quick race simulate ## Run every test, those with real clients included.
 quick: ## Run the tests that need only Go.
 	go test -short work
 
-streams: ## Run the long tests with Java Streams instances, in about five minutes.
-	go test -count=1 -timeout 20m ./interop -streams -run 'LostCoordinator|ByLoad|Advice'
+streams: ## Run the long tests with Java Streams instances, in about fifteen minutes.
+	go test -count=1 -timeout 40m ./interop -streams -run 'LostCoordinator|ByLoad|Advice|Rescale|TestAdopt|TestSeek|CheckAgrees'
 
 race: ## Run the tests of the concurrent packages under the race detector, which needs a C compiler.
 	go test -short -race $(addprefix ./internal/,$(CONCURRENT))

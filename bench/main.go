@@ -42,6 +42,7 @@ var scenarios = []scenario{
 	streamsRestore,
 	streamsRestoreEOS,
 	streamsSkew,
+	streamsRescale,
 	growth,
 	soak,
 }

@@ -26,7 +26,7 @@ var layers = strings.Fields(`
 	admin admin/console admin/action admin/inspect admin/diagram
 	group group/streams group/consumer group/classic group/membership txn
 	coordinator
-	streams streams/load streams/overview streams/description streams/placement streams/topology
+	streams streams/load streams/overview streams/description streams/changelog streams/placement streams/topology
 	replica replica/follow
 	cluster cluster/lifecycle cluster/controller cluster/quorum cluster/peer cluster/metadata
 	storage storage/commitlog storage/journal storage/codec storage/vfs

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -34,6 +35,12 @@ func (c *Call) Context() context.Context { return c.ctx }
 
 // Allowed reports whether the caller may do op to a resource.
 func (c *Call) Allowed(op auth.Operation, resource auth.Resource) bool {
+	// The streams commands' transactional id comes with the right to commit the group's offsets.
+	if resource.Type == kmsg.ACLResourceTypeTransactionalId {
+		if group, reserved := strings.CutPrefix(resource.Name, protocol.ActionTransactionPrefix); reserved {
+			op, resource = auth.Read, auth.Group(group)
+		}
+	}
 	return c.unrestricted() || c.server.Authorizer().Allows(c.Caller, op, resource)
 }
 

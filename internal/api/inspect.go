@@ -30,6 +30,8 @@ func (a *Inspect) inspect(c *Call, req *inspect.Request) *inspect.Response {
 		return inspect.Answer[inspect.NodeStatus](nil, a.giveUp(c, req.Loss))
 	case inspect.OfApplication, inspect.OfHistory:
 		return inspect.Answer(a.application(c, req))
+	case inspect.OfOperations, inspect.ToOperate:
+		return inspect.Answer(a.operations(c, req))
 	default:
 		return inspect.Answer[inspect.NodeStatus](nil,
 			protocol.Errorf(kerr.InvalidRequest, "subject %d is unknown; use the same version of Millrace as the broker", req.Subject))

@@ -225,3 +225,17 @@ func (in *instance) commit(topic string, offset int64) {
 	check(in.t, err)
 	check(in.t, kerr.ErrorForCode(resp.Topics[0].Partitions[0].ErrorCode))
 }
+
+// refusal returns why the broker turns a build away.
+func (term terminal) refusal(app, topology string) string {
+	term.t.Helper()
+	id, none := "refused", []kmsg.TaskIDs{}
+	resp, err := (&kmsg.StreamsGroupHeartbeatRequest{
+		Group: app, MemberID: id, ProcessID: &id, RebalanceTimeoutMillis: 60_000, Topology: topologytest.Parse(topology),
+		ActiveTasks: none, StandbyTasks: none, WarmupTasks: none,
+	}).RequestWith(term.t.Context(), term.client().Broker(1))
+	if check(term.t, err); resp.ErrorMessage == nil {
+		term.t.Fatal("the build was accepted")
+	}
+	return *resp.ErrorMessage
+}

@@ -4,6 +4,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -44,6 +45,9 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
+		if code, ok := errors.AsType[exitCode](err); ok {
+			return int(code)
+		}
 		lines := strings.Split(strings.TrimSpace(err.Error()), "\n")
 		for i, line := range lines {
 			lines[i] = diagram.Printable(strings.Replace(line, "\t", "  ", 1))
@@ -53,6 +57,11 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 	return 0
 }
+
+// exitCode ends a command that has said all that it has to.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 
 // commandGroup returns a command that only has subcommands. Cobra's own would
 // answer a misspelt one with help and exit code 0.
@@ -68,6 +77,16 @@ func commandGroup(use, short string) *cobra.Command {
 			}
 			return fmt.Errorf("%s has no command %q; see %[1]s --help", cmd.CommandPath(), args[0])
 		},
+	}
+}
+
+// exactly wants one argument for each name.
+func exactly(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < len(names) {
+			return fmt.Errorf("%s is missing; write %s", names[len(args)], cmd.UseLine())
+		}
+		return arguments("")(cmd, args[len(names):])
 	}
 }
 

@@ -155,7 +155,7 @@ func (f *clientFlags) connect(cmd *cobra.Command, timeout time.Duration) (*sessi
 }
 
 func (s *session) cluster() action.Cluster {
-	return action.Cluster{Admin: s.admin, Inspector: s.inspector}
+	return action.Cluster{Admin: s.admin, Inspector: s.inspector, Options: s.options}
 }
 
 func isClientSetting(name string) bool {

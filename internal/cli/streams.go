@@ -18,8 +18,9 @@ import (
 const shownRebalances = 5
 
 func streamsCommand() *cobra.Command {
-	return clientGroup("streams", "Look at and reset Kafka Streams applications",
-		streamsListCommand, streamsDescribeCommand, streamsTopologyCommand, streamsDiffCommand, streamsResetCommand, streamsOrphansCommand)
+	return clientGroup("streams", "Look at and operate Kafka Streams applications",
+		streamsListCommand, streamsDescribeCommand, streamsTopologyCommand, streamsDiffCommand, streamsResetCommand, streamsOrphansCommand,
+		streamsRescaleCommand, streamsCheckCommand, streamsAdoptCommand, streamsSeekCommand, streamsStateCommand, streamsDeleteCommand, streamsSetCommand)
 }
 
 // forApplication makes cmd a command whose one argument names an application.

@@ -34,31 +34,13 @@ deleted. Afterwards, clear each instance's local state before you start it.`,
 }
 
 func printReset(p printer, plan *action.Reset) {
-	rewinds, deletes, keeps := "Would rewind", "Would delete", "Would keep"
-	if plan.Executed {
-		rewinds, deletes, keeps = "Rewound", "Deleted", "Kept"
-	}
-	p.line("%s:", rewinds)
+	p.line("%s:", tense(plan.Executed, "Would rewind", "Rewound"))
 	rows := newTable("  TOPIC", "PARTITION", "FROM", "TO")
 	for _, r := range plan.Rewind {
 		rows.add("  "+r.Topic, r.Partition, known(r.From), r.To)
 	}
 	p.table(rows, "  nothing")
-	p.heading("%s:", deletes)
-	rows = newTable("  TOPIC", "SIZE")
-	for _, doomed := range plan.Delete {
-		rows.add("  "+doomed.Topic, byteSize(doomed.Bytes))
-	}
-	p.table(rows, "  nothing")
-	if len(plan.Keep) > 0 {
-		p.heading("%s:", keeps)
-	}
-	for _, kept := range plan.Keep {
-		p.line("  %s, because %s", kept.Topic, kept.Reason)
-	}
-	if plan.Executed {
-		p.heading("Now clear each instance's local state: call KafkaStreams#cleanUp, or delete %s under its state.dir.", plan.Application)
-	} else {
-		p.heading("Nothing has changed. Add --execute to do this.")
-	}
+	p.heading("%s:", tense(plan.Executed, "Would delete", "Deleted"))
+	printFates(p, plan.Executed, plan.Delete, plan.Keep)
+	p.conclude(plan.Executed, "Now clear each instance's local state: call KafkaStreams#cleanUp, or delete "+plan.Application+" under its state.dir.")
 }

@@ -13,7 +13,8 @@ import org.apache.kafka.streams.kstream.Repartitioned;
  *
  * <p>Usage: {@code Unnamed SETTING=VALUE...}. These settings choose the build: {@code filter} and
  * {@code repartition=PARTITIONS} go ahead of the count, {@code store} names it, and {@code join}
- * makes it one side of a foreign-key join.
+ * makes it one side of a foreign-key join. With {@code poison} it dies on a record of that value,
+ * and with {@code describe} it only prints its topology.
  */
 public final class Unnamed {
     public static void main(String[] args) {
@@ -30,6 +31,13 @@ public final class Unnamed {
         if (settings.containsKey("filter")) {
             events = events.filter((key, value) -> true);
         }
+        if (settings.containsKey("poison")) {
+            events = events.peek((key, value) -> {
+                if (value.equals(settings.getProperty("poison"))) {
+                    throw new IllegalArgumentException("poison");
+                }
+            });
+        }
         if (settings.containsKey("repartition")) {
             events = events.repartition(Repartitioned.numberOfPartitions(Integer.parseInt(settings.getProperty("repartition"))));
         }
@@ -40,6 +48,11 @@ public final class Unnamed {
         if (settings.containsKey("join")) {
             KTable<String, String> names = builder.table(id + "-names", Materialized.as("names"));
             counts.join(names, count -> count.toString(), (count, name) -> name).toStream().to(id + "-joined");
+        }
+
+        if (settings.containsKey("describe")) {
+            System.out.println(builder.build().describe());
+            return;
         }
 
         KafkaStreams streams = new KafkaStreams(builder.build(), settings);

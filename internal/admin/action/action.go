@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -21,6 +22,10 @@ import (
 type Cluster struct {
 	Admin     *kadm.Client
 	Inspector *inspect.Inspector
+	// Options are the connection's, for an action that needs a producer.
+	Options []kgo.Opt
+	// Progress, if set, hears how many of a long step's offsets have been read.
+	Progress func(step string, done, total int64)
 }
 
 // DeleteTopics deletes all that it can, and returns their names.

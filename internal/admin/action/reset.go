@@ -11,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/millrace-io/millrace/internal/admin/inspect"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 )
 
 // Reset makes a stopped application start over.
@@ -51,6 +52,11 @@ func errRunning(app string) error {
 func PlanReset(ctx context.Context, cluster Cluster, app *inspect.Application) (*Reset, error) {
 	if len(app.Instances) > 0 {
 		return nil, errRunning(app.ID)
+	}
+	for _, problem := range app.Problems {
+		if problem.Kind == overview.UnfinishedAction {
+			return nil, fmt.Errorf("%s. To start over instead, use `millrace streams delete`", problem.Detail)
+		}
 	}
 	c, err := takeCensus(ctx, cluster)
 	if err != nil {

@@ -187,7 +187,6 @@ func (in *Inspector) measure(ctx context.Context, m *view, topics []string, with
 	ids := slices.Sorted(maps.Keys(leaders))
 	// Each broker writes only the partitions that it leads.
 	_, errs := each(ids, func(id int32) (struct{}, error) {
-		const earliest, latest = -2, -1
 		err := in.listOffsets(ctx, m, id, leaders[id], earliest, func(p *Partition, offset int64) { p.Start = offset })
 		if err == nil {
 			err = in.listOffsets(ctx, m, id, leaders[id], latest, func(p *Partition, offset int64) { p.End = offset })
@@ -216,12 +215,21 @@ func (in *Inspector) measure(ctx context.Context, m *view, topics []string, with
 	return warnings
 }
 
-func (in *Inspector) listOffsets(ctx context.Context, m *view, broker int32, topics led, timestamp int64, set func(*Partition, int64)) error {
+// offsetKind is one of a log's offsets, as ListOffsets asks for it.
+type offsetKind struct {
+	timestamp int64
+	isolation int8
+}
+
+var earliest, latest, lastStable = offsetKind{-2, 0}, offsetKind{-1, 0}, offsetKind{-1, 1}
+
+func (in *Inspector) listOffsets(ctx context.Context, m *view, broker int32, topics led, kind offsetKind, set func(*Partition, int64)) error {
 	req := kmsg.NewPtrListOffsetsRequest()
+	req.IsolationLevel = kind.isolation
 	for name, indexes := range topics {
 		topic := kmsg.ListOffsetsRequestTopic{Topic: name}
 		for _, index := range indexes {
-			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: timestamp})
+			topic.Partitions = append(topic.Partitions, kmsg.ListOffsetsRequestTopicPartition{Partition: index, CurrentLeaderEpoch: -1, Timestamp: kind.timestamp})
 		}
 		req.Topics = append(req.Topics, topic)
 	}

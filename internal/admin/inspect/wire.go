@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -17,6 +18,8 @@ const (
 	Key int16 = 1002
 	// SoftwareName is that of the only client that ApiVersions lists Key to.
 	SoftwareName = "millrace"
+
+	maxStepBytes = 1 << 20
 )
 
 // Subject is what a Request asks about.
@@ -32,6 +35,10 @@ const (
 	OfHistory
 	// ToGiveUp asks a partition's leader to drop a Loss, and has no answer but an error.
 	ToGiveUp
+	// OfOperations is answered by the group's coordinator with overview.Operations.
+	OfOperations
+	// ToOperate is OfOperations after a Step.
+	ToOperate
 )
 
 // Request asks a Millrace broker about itself or a streams group.
@@ -40,6 +47,7 @@ type Request struct {
 	Subject Subject
 	Group   string
 	Loss    Loss
+	Step    *overview.Step
 }
 
 // Key implements kmsg.Request.
@@ -54,6 +62,10 @@ func (r *Request) AppendTo(dst []byte) []byte {
 		dst = kbin.AppendInt32(kbin.AppendString(dst, r.Loss.Topic), r.Loss.Partition)
 		dst = kbin.AppendInt64(kbin.AppendInt64(dst, r.Loss.First), r.Loss.Last)
 	}
+	if r.Subject == ToOperate {
+		step, _ := json.Marshal(r.Step) // Without one, the broker refuses the request.
+		dst = kbin.AppendBytes(dst, step)
+	}
 	return dst
 }
 
@@ -62,6 +74,16 @@ func (r *Request) ReadFrom(src []byte) error {
 	in := kbin.Reader{Src: src}
 	if r.Subject, r.Group = Subject(in.Int8()), in.String(); r.Subject == ToGiveUp {
 		r.Loss = Loss{in.String(), in.Int32(), OffsetRange{in.Int64(), in.Int64()}}
+	}
+	if r.Subject == ToOperate {
+		step := in.Bytes()
+		if len(step) > maxStepBytes {
+			return fmt.Errorf("a step has %d bytes and the limit is %d", len(step), maxStepBytes)
+		}
+		r.Step = new(overview.Step)
+		if err := json.Unmarshal(step, r.Step); err != nil {
+			return err
+		}
 	}
 	return in.Complete()
 }
@@ -75,7 +97,7 @@ type Response struct {
 }
 
 // Answer returns the response that carries err or, if that is nil, the subject.
-func Answer[T NodeStatus | Application](subject *T, err error) *Response {
+func Answer[T NodeStatus | Application | overview.Operations](subject *T, err error) *Response {
 	var body []byte
 	if err == nil {
 		body, err = json.Marshal(subject)
@@ -86,7 +108,7 @@ func Answer[T NodeStatus | Application](subject *T, err error) *Response {
 // Err returns why there is no answer, or nil.
 func (r *Response) Err() error { return protocol.FromWire(r.code, r.message) }
 
-func open[T NodeStatus | Application](r *Response, err error) (*T, error) {
+func open[T NodeStatus | Application | overview.Operations](r *Response, err error) (*T, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,9 @@
 package inspect
 
-import "testing"
+import (
+	"bytes"
+	"testing"
+)
 
 func FuzzWire(f *testing.F) {
 	f.Add((&Request{Subject: OfHistory, Group: "app"}).AppendTo(nil))
@@ -8,7 +11,7 @@ func FuzzWire(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var req, again Request
 		if req.ReadFrom(data) == nil {
-			if err := again.ReadFrom(req.AppendTo(nil)); err != nil || again != req {
+			if err := again.ReadFrom(req.AppendTo(nil)); err != nil || !bytes.Equal(again.AppendTo(nil), req.AppendTo(nil)) {
 				t.Fatalf("%+v came back as %+v, %v", req, again, err)
 			}
 		}

@@ -148,7 +148,7 @@ func (g *Group) remove(op *membership.Op, how string, members ...*member) {
 	if g.Empty() {
 		g.update(op, func(r *groupRecord) { r.AssignmentEpoch = r.Epoch })
 		op.Cancel(delayTimer, "")
-		g.shutdownBy, g.refusal, g.planner = "", nil, planner{attempt: g.attempt + 1}
+		g.shutdownBy, g.planner = "", planner{attempt: g.attempt + 1}
 		g.watchLoad(op)
 	}
 	g.assign(op)

@@ -15,6 +15,8 @@ import (
 func (g *Group) CheckCommit(_ *membership.Op, c membership.Commit) error {
 	m := g.members[c.MemberID]
 	switch {
+	case m == nil && c.Epoch < 0 && g.Hold != nil:
+		return nil // Members that wait have read nothing, and will join again.
 	case m == nil:
 		return unknownMember(c.MemberID)
 	case c.Legacy:

@@ -29,7 +29,7 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 	app := overview.Application{
 		Epoch: g.Epoch, AssignmentEpoch: g.AssignmentEpoch, Moving: g.moving,
 		Assignor: g.settings.assignor, Standbys: g.settings.Standbys, AcceptableLag: g.settings.AcceptableLag,
-		Advice: g.currentAdvice(), Problems: g.problems(op), Refusal: g.refusal, LeftBehind: g.leftBehind(op, g.history()),
+		Advice: g.currentAdvice(), Problems: append(g.problems(op), g.operationProblems(op)...), Refusal: g.refusal, LeftBehind: g.leftBehind(op, g.history()),
 		// Later appends to an entry's lists do not show through the copy.
 		Rebalances: slices.Clone(g.rebalances),
 	}

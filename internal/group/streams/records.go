@@ -7,6 +7,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/storage/codec"
+	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/streams/placement"
 	"github.com/millrace-io/millrace/internal/streams/topology"
 )
@@ -33,6 +34,11 @@ type groupRecord struct {
 	TagKeys  []string `cbor:"7,keyasint,omitempty"`
 	// Weighed is set if load has shaped the target, from cluster version 2 on.
 	Weighed bool `cbor:"8,keyasint,omitempty"`
+	// From cluster version 2; see Operate.
+	Hold *overview.Hold `cbor:"20,keyasint,omitempty"`
+	Turn int64          `cbor:"21,keyasint,omitempty"`
+	// HeldAt is the version that had last run when the hold was taken.
+	HeldAt topology.Version `cbor:"22,keyasint,omitempty"`
 }
 
 type topologyRecord struct {

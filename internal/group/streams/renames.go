@@ -20,6 +20,9 @@ func (*Inquiry) Error() string { return "the join depends on what some topics ho
 // lastRun returns the version that the state in the internal topics belongs to, or
 // nil. A version that never became ready has written none.
 func (g *Group) lastRun() *version {
+	if g.Hold != nil {
+		return g.versions[g.HeldAt]
+	}
 	if current := g.versions[g.Current]; current != nil && current.hasRun() {
 		return current
 	}
@@ -50,6 +53,9 @@ func (g *Group) renames(op *membership.Op, h *Heartbeat, v *version) []topology.
 // checkRenames refuses a version that would go on from the group's offsets without
 // the state, or the unread records, that belong to them.
 func (g *Group) checkRenames(op *membership.Op, h *Heartbeat, v *version) error {
+	if g.Hold != nil {
+		return nil // It cannot run yet, and joins again afterwards.
+	}
 	var pairs, holding, named []string
 	var unknown []membership.Topic
 	for _, rename := range g.renames(op, h, v) {
@@ -73,7 +79,7 @@ func (g *Group) checkRenames(op *membership.Op, h *Heartbeat, v *version) error 
 		return g.refuse(op, h, v, named,
 			"renames stores or repartition topics that hold state or unread records, so its results would be wrong",
 			summarize(pairs, shown),
-			"Give each its old name (Materialized.as, Grouped.as and the like: the topic's name without the application id and the suffix), "+
+			"Stop every instance and carry the state over with `millrace streams adopt`, or give each its old name (Materialized.as, Grouped.as and the like: the topic's name without the application id and the suffix), "+
 				"or start over with `millrace streams reset`, or give that state up by deleting "+summarize(slices.Compact(holding), shown))
 	case len(unknown) == 0:
 		return nil

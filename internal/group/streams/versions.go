@@ -151,6 +151,9 @@ func (g *Group) resolve(op *membership.Op, v *version, caller *Caller) {
 	v.resolution, v.err = v.Topology.Resolve(topology.Cluster{
 		Partitions: partitions, Matches: v.matches, Runs: runs, MayGrow: v.hasRun(),
 	})
+	if g.Hold != nil && v.err == nil {
+		v.resolution = g.held()
+	}
 
 	hash := fnv.New64a()
 	for _, name := range append(v.Topology.Topics(), matchedTopics(v.matches)...) {
@@ -297,7 +300,7 @@ func summarize(items []string, limit int) string {
 // caller who may not describe them all.
 func (g *Group) refuse(op *membership.Op, h *Heartbeat, v *version, topics []string, cause, details, remedy string) error {
 	message := fmt.Sprintf("topology %s %s: %s. %s", v.id.Short(), cause, details, remedy)
-	g.refusal = &overview.Refusal{Version: string(v.id), At: op.Now, Message: message, Topics: topics}
+	g.refusal = &overview.Refusal{Version: string(v.id), At: op.Now, Message: message, Topics: topics, Topology: v.Topology}
 	if g.refusalLog.IsZero() || op.Now.Sub(g.refusalLog) >= refusalLogInterval {
 		g.refusalLog = op.Now
 		op.Logger().Warn("refused a changed topology", "reason", message)
@@ -348,7 +351,7 @@ func (g *Group) adopt(op *membership.Op, v *version) (causes []string) {
 		g.versions[v.id].resolved = v.resolved
 	}
 	write(op, layoutType, string(v.id), layout)
-	if g.refusal != nil && g.refusal.Version == string(v.id) {
+	if g.refusal != nil && (g.refusal.Version == string(v.id) || !v.hasRun()) { // A new build replaces the refused one.
 		g.refusal = nil
 	}
 

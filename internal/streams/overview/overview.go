@@ -140,6 +140,8 @@ type Refusal struct {
 	Message string    `json:"message"`
 	// Topics are those that Message may name. They never leave the broker.
 	Topics []string `json:"-"`
+	// Topology leaves it only as Operations.Refused.
+	Topology *topology.Topology `json:"-"`
 }
 
 // Instance is one process of an application.

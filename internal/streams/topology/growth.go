@@ -72,7 +72,8 @@ func (r *resolver) grewUnderState(input string, had int32, stores []string) *Res
 	return &Resolution{
 		Readiness: IncorrectlyPartitioned,
 		Detail: fmt.Sprintf("topic %q grew from %d to %d partitions, so its keys no longer reach the tasks that have their state in %s. "+
-			"To keep the state, repartition the topic into %[2]d partitions ahead of the stores, under their present names. To start over, %[5]s",
+			"To keep the state, run `millrace streams rescale` with --partitions %[3]d before anything is written to the topic, "+
+			"or else repartition the topic into %[2]d partitions ahead of the stores, under their present names. To start over, %[5]s",
 			input, had, r.current(input), list(stores), startOver),
 		Topics: sortedSet(append(stores, input)),
 	}
