@@ -44,10 +44,10 @@ type shift struct {
 // watchLoad keeps the input measured for as long as the group has members.
 func (g *Group) watchLoad(op *membership.Op) {
 	window := g.settings.loadWindow
-	if g.Empty() || g.busyMembers == 0 && g.gauge.window == 0 {
+	if g.Empty() || g.busyMembers == 0 && g.window == 0 {
 		window = 0
 	}
-	if window == g.gauge.window {
+	if window == g.window {
 		return
 	}
 	if g.gauge = (gauge{window: window, shifts: g.shifts}); window == 0 {
@@ -58,17 +58,17 @@ func (g *Group) watchLoad(op *membership.Op) {
 }
 
 func (g *Group) measureLoad(op *membership.Op) {
-	if g.readSettings(op); g.gauge.window != g.settings.loadWindow || g.Empty() {
+	if g.readSettings(op); g.window != g.settings.loadWindow || g.Empty() {
 		g.watchLoad(op)
 		return
 	}
-	op.Schedule(loadTimer, "", max(g.gauge.window/load.Intervals, shortestInterval), g.measureLoad)
+	op.Schedule(loadTimer, "", max(g.window/load.Intervals, shortestInterval), g.measureLoad)
 	inputs := g.inputs(op)
-	cluster, id, window, partitions := g.cluster, op.GroupID, g.gauge.window, slices.Concat(slices.Collect(maps.Values(inputs))...)
+	cluster, id, window, partitions := g.cluster, op.GroupID, g.window, slices.Concat(slices.Collect(maps.Values(inputs))...)
 	op.Go(func(ctx context.Context) func(*membership.Op) {
 		extents := cluster.MeasureLogs(ctx, id, partitions)
 		return func(op *membership.Op) {
-			if g.gauge.window == window && g.noteLoad(op, inputs, extents) {
+			if g.window == window && g.noteLoad(op, inputs, extents) {
 				g.considerRelief(op)
 			}
 		}
@@ -103,8 +103,8 @@ func (g *Group) noteLoad(op *membership.Op, inputs map[Task][]protocol.TopicPart
 		for _, tp := range inputs[task] {
 			extent, measured := extents[tp]
 			if !measured {
-				if op.Now.Sub(g.meter.At()) > g.gauge.window/2 {
-					g.gauge = gauge{window: g.gauge.window, shifts: g.shifts, advice: load.NoAdvice("some of its input partitions have no leader")}
+				if op.Now.Sub(g.meter.At()) > g.window/2 {
+					g.gauge = gauge{window: g.window, shifts: g.shifts, advice: load.NoAdvice("some of its input partitions have no leader")}
 				}
 				return false
 			}
@@ -115,7 +115,7 @@ func (g *Group) noteLoad(op *membership.Op, inputs map[Task][]protocol.TopicPart
 	weights := g.fitWeights()
 	g.inputRates, g.loads, g.advice = g.meter.Recent(), g.meter.Loads(weights), nil
 	for task, shift := range g.shifts {
-		if l, known := g.loads[task]; known && op.Now.Sub(shift.at) < restWindows*g.gauge.window {
+		if l, known := g.loads[task]; known && op.Now.Sub(shift.at) < restWindows*g.window {
 			l.Left = shift.from
 			g.loads[task] = l
 		}
@@ -170,7 +170,7 @@ func (g *Group) currentAdvice() *overview.Advice {
 // mayRelieve waits for a settled group, and a whole window after the last relief.
 func (g *Group) mayRelieve(op *membership.Op) bool {
 	return g.loads != nil && !g.moving && !g.working && g.state() == StateStable &&
-		op.Now.Sub(g.relievedAt) >= g.gauge.window && g.cluster.Upgraded()
+		op.Now.Sub(g.relievedAt) >= g.window && g.cluster.Upgraded()
 }
 
 // considerRelief looks for a better target, off the loop, if some instance is overloaded.
