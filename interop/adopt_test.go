@@ -1,8 +1,12 @@
 package interop
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -46,6 +50,16 @@ func TestAdoptCarriesACountAndAForeignKeyJoinOn(t *testing.T) {
 	refused := a.start("join=true", "filter=true", "state.dir="+t.TempDir())
 	refused.WaitOutput("millrace streams adopt")
 	refused.Stop()
+	id := regexp.MustCompile(`topology (\w{8})`).FindStringSubmatch(refused.Stdout())[1]
+	expectParts(t, a.run("diff", "app"), "to the refused build "+id)
+	if described := a.run("describe", "app"); !regexp.MustCompile(`build \w{8}\.\w{4}.* 0s behind`).MatchString(described) || strings.Contains(described, "lack settings") {
+		t.Error("the description should have the build and its lag, and no unmet setting")
+	}
+	resp, err := http.Get("http://" + a.cluster.Node(1).Console + "/metrics")
+	noError(t, err)
+	page, err := io.ReadAll(resp.Body)
+	noError(t, errors.Join(err, resp.Body.Close()))
+	expectParts(t, string(page), `millrace_streams_problem{group="app",kind="REFUSED_BUILD"} 1`)
 	a.stop(app)
 	expectParts(t, a.run("list"), "refused build")
 	expectParts(t, a.run("adopt", "app"), unnamedStore, "SUBSCRIPTION-STATE-STORE", "the unread records of app-KTABLE-FK-JOIN-SUBSCRIPTION-RESPONSE")

@@ -30,10 +30,12 @@ type operatedApp struct {
 }
 
 func newOperatedApp(t *testing.T, class string) *operatedApp {
-	c := harness.Start(t, harness.Options{Settings: map[string]string{
+	c := harness.NewCluster(t, harness.Options{Settings: map[string]string{
 		"group.streams.session.timeout.ms": "20000", "log.message.timestamp.after.max.ms": "1000000000",
 		"offsets.topic.num.partitions": "1", "transaction.state.log.num.partitions": "1",
 	}})
+	c.Node(1).Console = harness.FreeAddr(t)
+	c.Start()
 	return &operatedApp{t, c, harness.Java(t, harness.Kafka44, "interop/java/"+class+".java"), "app", class, t.TempDir(), nil}
 }
 

@@ -105,6 +105,7 @@ func TestRescaleKeepsEveryKindOfStore(t *testing.T) {
 				}
 				a.playRound(c.hash, base, i+1)
 			}
+			expectParts(t, a.run("set", "app", "--topic-settings"), "has those that the topology asks for")
 			expectParts(t, a.run("state", "app", "totals", "key1"), "(4 as a long)", "on instance")
 			expectParts(t, a.run("state", "app", "customers", "customer1"), "Value: name1-2")
 			expectParts(t, a.run("state", "app", "sessions", "key1"), "session from")

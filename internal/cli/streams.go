@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/streams/overview"
+	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // shownRebalances is how many describe prints. JSON has them all.
@@ -94,12 +95,16 @@ func printApplication(p printer, app *inspect.Application) {
 			}
 		}
 	}
-	if app.Advice != nil && len(app.Instances) > 0 && len(app.Problems) == 0 {
+	if app.Advice != nil && len(app.Instances) > 0 && !slices.ContainsFunc(app.Problems, func(p overview.Problem) bool { return p.Kind != overview.RefusedBuild }) {
 		p.line("%s", app.Advice.Summary)
 	}
 	printRefusal(p, app)
 	if len(app.LeftBehind) > 0 {
 		p.heading("Changelogs of stores that it no longer has: %s", strings.Join(app.LeftBehind, ", "))
+	}
+	if len(app.UnmetSettings) > 0 {
+		p.heading("Its topics lack settings that the topology asks for. `millrace streams set %s --topic-settings --execute` sets them:", shellWord(app.ID))
+		printUnmet(p, app.UnmetSettings)
 	}
 	p.line("")
 	inputs := newTable("INPUT", "PARTITIONS", "LAG")
@@ -160,8 +165,17 @@ func printInstance(p printer, instance overview.Instance, names threads) {
 	if instance.State != "" {
 		where += ", " + words(instance.State)
 	}
+	if instance.Build != "" {
+		where += ", build " + instance.Build
+	}
+	if instance.InputRate != nil {
+		where += ", " + measured(instance.InputRate) + " records/s"
+	}
+	if instance.LagMs != nil {
+		where += ", " + behind(instance.LagMs) + " behind"
+	}
 	p.heading("Instance %s at %s", instance.Process, where)
-	rows := newTable("  THREAD", "TASK", "ROLE", "INPUT LAG", "STATE LAG", "INPUT/S", "DONE/S", "DROPPED", "REASON")
+	rows := newTable("  THREAD", "TASK", "ROLE", "INPUT LAG", "STATE LAG", "INPUT/S", "DONE/S", "DROPPED", "BEHIND", "REASON")
 	for _, m := range instance.Members {
 		thread := "  " + names.of(m.ID)
 		if m.Departed {
@@ -170,7 +184,7 @@ func printInstance(p printer, instance overview.Instance, names threads) {
 			thread += fmt.Sprintf(" (%s, %.0f%% busy)", words(m.State), 100**m.Busy)
 		}
 		if len(m.Tasks) == 0 {
-			rows.add(thread, "", "idle", "", "", "", "", "", "")
+			rows.add(thread, "", "idle", "", "", "", "", "", "", "")
 		}
 		for _, t := range m.Tasks {
 			role, inputLag := t.Role, ""
@@ -180,13 +194,28 @@ func printInstance(p printer, instance overview.Instance, names threads) {
 			if t.Role == overview.Active {
 				inputLag = known(t.InputLag)
 			}
-			rows.add(thread, taskID(t), role, inputLag, known(t.StateLag), measured(t.InputRate), measured(t.ProcessRate), measured(t.Dropped), t.Reason)
+			rows.add(thread, taskID(t), role, inputLag, known(t.StateLag), measured(t.InputRate), measured(t.ProcessRate), measured(t.Dropped), behind(t.LagMs), t.Reason)
 		}
 	}
 	p.table(rows, "")
 }
 
 func words(constant string) string { return strings.ToLower(strings.ReplaceAll(constant, "_", " ")) }
+
+func behind(ms *int64) string {
+	if ms == nil {
+		return ""
+	}
+	return (time.Duration(*ms) * time.Millisecond).Round(100 * time.Millisecond).String()
+}
+
+// shellWord keeps a name that anyone may have chosen out of a command that is to be pasted.
+func shellWord(app string) string {
+	if protocol.CheckTopicName(app) != nil || strings.HasPrefix(app, "-") {
+		return "APP"
+	}
+	return app
+}
 
 // measured is blank for a figure that has not come.
 func measured[N int64 | float64](n *N) string {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -278,4 +279,31 @@ func TestActionsNeedOnlyRightsOnTheirTopicsAndGroup(t *testing.T) {
 	if err := transact("other"); !errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
 		t.Errorf("another group's transactional id gave %v", err)
 	}
+}
+
+func TestAReleaseCanBeSeen(t *testing.T) {
+	term := withBroker(t, patientSessions...)
+	term.shows("topic create in more")
+	old := &kgo.Record{Topic: "in", Timestamp: time.Now().Add(-time.Hour)}
+	check(t, term.client().ProduceSync(t.Context(), old).FirstErr())
+	a := term.start("app", "a", counting+"/cleanup.policy:compact,delete/retention.ms:1000")
+	a.describe("out", "count")
+	term.join("app", "b", counting+"/cleanup.policy:delete,compact/retention.ms:2000").describe("out", "filter", "count")
+
+	app, history := decode[inspect.Application](term, "streams describe app"), decode[difference](term, "streams diff app").History
+	for i, instance := range app.Instances {
+		if instance.Build != history[i].Build || !strings.HasPrefix(instance.Build, instance.Members[0].Version[:8]+".") {
+			t.Errorf("instance %s runs %q, and diff lists %+v", instance.Process, instance.Build, history)
+		}
+	}
+	term.shows("streams diff app --from "+history[0].Build, "From "+history[0].Build+" to "+history[1].Build)
+	term.shows("streams describe app", "build "+history[0].Build, "1h0m", "millrace streams set app --topic-settings", "WANTS app-totals-changelog retention.ms 1000 2000 INPUT")
+	term.shows("streams set app --topic-settings --execute", "Changed:")
+	term.shows("streams set app --topic-settings", "has those that the topology asks for")
+	a.commit("in", 1)
+	term.shows("streams describe app", ", 0s behind")
+
+	id := strings.Fields(term.refusal("app", "0: source=more"))[1]
+	term.shows("streams list", "refused build")
+	term.shows("streams diff app --to "+id, "to the refused build "+id, `! source topic "in" is dropped`)
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -14,6 +15,7 @@ import (
 func streamsSetCommand(f *clientFlags) *cobra.Command {
 	var a actionFlags
 	var standbys string
+	var topics bool
 	cmd := &cobra.Command{
 		Use:   "set APP [NAME=VALUE]...",
 		Short: "Show or change an application's standbys and other group settings",
@@ -29,6 +31,11 @@ broker's default. With no change it lists them. Without --execute it only checks
 			app, changes, values := args[0], args[1:], map[string]string{}
 			if s.cmd.Flags().Changed("standbys") {
 				changes = append(changes, "num.standby.replicas="+standbys)
+			}
+			if topics && len(changes) > 0 {
+				return errors.New("--topic-settings goes alone; change the group's settings with another command")
+			} else if topics {
+				return setTopics(s, app, a.execute)
 			}
 			for _, change := range changes {
 				name, value, found := strings.Cut(strings.TrimPrefix(change, "streams."), "=")
@@ -51,7 +58,38 @@ broker's default. With no change it lists them. Without --execute it only checks
 		}),
 	}
 	cmd.Flags().StringVar(&standbys, "standbys", "", "the `number` of standby copies of each stateful task")
+	cmd.Flags().BoolVar(&topics, "topic-settings", false, "give the internal topics the settings that the topology asks for")
 	return a.addTo(cmd, false)
+}
+
+func setTopics(s *session, id string, execute bool) error {
+	app, err := s.inspector.Application(s.ctx, id)
+	if err != nil {
+		return err
+	}
+	plan := action.PlanTopicSettings(app)
+	if execute {
+		if err := plan.Run(s.ctx, s.cluster()); err != nil {
+			return err
+		}
+	}
+	return s.report(plan, func() {
+		if len(plan.Settings) == 0 {
+			s.line("Each topic whose settings you may describe has those that the topology asks for.")
+			return
+		}
+		s.line("%s:", tense(plan.Executed, "Would change", "Changed"))
+		printUnmet(s.printer, plan.Settings)
+		s.conclude(plan.Executed, "They are in force.")
+	})
+}
+
+func printUnmet(p printer, settings []inspect.UnmetSetting) {
+	rows := newTable("  TOPIC", "SETTING", "HAS", "WANTS")
+	for _, s := range settings {
+		rows.add("  "+s.Topic, s.Name, s.Value, s.Wanted)
+	}
+	p.table(rows, "")
 }
 
 func printSettings(p printer, plan *action.Settings, changes bool) {

@@ -87,7 +87,7 @@ func TestTopologyAndDiff(t *testing.T) {
 	}
 	term.shows("streams diff orders --renumbered --from "+d.To[:8]+" --to "+d.From[:8], `- processor "KSTREAM-FILTER-0000000001"`, `is now "KSTREAM-AGGREGATE-0000000001"`)
 	term.shows("streams topology orders --version "+d.From[:8], "Source: read (topics: [in]) --> KSTREAM-AGGREGATE")
-	term.refuses("streams diff orders --from zz", d.From[:8])
+	term.refuses("streams diff orders --from zz", d.History[0].Build)
 
 	term.join("orders", "c", topology+"; 1: source=more")
 	term.shows("streams diff orders", `~ subtopology "1" is added`)

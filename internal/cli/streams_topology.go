@@ -56,7 +56,7 @@ shown instead.`,
 		}{app.ID, described, format, text}, func() { fmt.Fprint(s.out, text) })
 	})
 	cmd.Flags().StringVar(&format, "format", "text", "the `format`: "+strings.Join(topologyFormats, ", "))
-	cmd.Flags().StringVar(&version, "version", "", "an earlier description, by the start of its `hash` from streams diff")
+	cmd.Flags().StringVar(&version, "version", "", "an earlier build, by the start of its `id` from streams diff")
 	_ = cmd.RegisterFlagCompletionFunc("format", cobra.FixedCompletions(topologyFormats, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
@@ -86,7 +86,7 @@ func findDescription(app *inspect.Application, prefix string) (int, error) {
 	var hashes []string
 	var matches []int
 	for i, d := range app.Descriptions {
-		if hashes = append(hashes, short(d.Hash)); strings.HasPrefix(d.Hash, prefix) {
+		if hashes = append(hashes, d.Build); strings.HasPrefix(d.Hash, prefix) || strings.HasPrefix(d.Build, prefix) {
 			matches = append(matches, i)
 		}
 	}
@@ -108,11 +108,20 @@ type difference struct {
 	// Topics is the last change to sources and internal topics, if there was one.
 	Topics  *topicChanges     `json:"topics,omitempty"`
 	Refusal *overview.Refusal `json:"refusal,omitempty"`
+	// Refused compares the refused build's topics with those of the last that ran. It sent no processors.
+	Refused *refusedBuild `json:"refused,omitempty"`
+}
+
+type refusedBuild struct {
+	Build   string            `json:"build"`
+	Against string            `json:"against"`
+	Changes []topology.Change `json:"changes"`
 }
 
 type release struct {
 	Hash      string    `json:"hash"`
 	FirstSeen time.Time `json:"firstSeen"`
+	Build     string    `json:"build"`
 }
 
 type topicChanges struct {
@@ -131,19 +140,47 @@ the last ten. Nodes that the DSL merely renumbered are counted, not listed. The
 last change to its topics follows. Apache Kafka keeps no history to compare.`,
 		Example: "  millrace streams diff orders\n  millrace streams diff orders --from 3fa9 --to 77c0",
 	}, func(s *session, app *inspect.Application) error {
+		onlyRefused := to != "" && app.Refusal != nil && strings.HasPrefix(app.Refusal.Version, to)
+		if onlyRefused {
+			to = ""
+		}
 		d, err := compareReleases(app, from, to)
+		if err == nil && app.Refusal != nil && to == "" {
+			d.Refused, err = compareRefused(s, app, from)
+		}
 		if err != nil {
 			return err
 		}
 		return s.report(d, func() {
-			d.print(s.printer, renamings)
+			if !onlyRefused {
+				d.print(s.printer, renamings)
+			}
+			if r := d.Refused; r != nil {
+				s.heading("From %s to the refused build %s, of which only the topics are known:", r.Against, r.Build)
+				printTopicChanges(s.printer, r.Changes)
+			}
 			printRefusal(s.printer, app)
 		})
 	})
-	cmd.Flags().StringVar(&from, "from", "", "the older description, by the start of its `hash` (default: the one before --to)")
-	cmd.Flags().StringVar(&to, "to", "", "the newer description, by the start of its `hash` (default: the newest)")
+	cmd.Flags().StringVar(&from, "from", "", "the older build, by the start of its `id` (default: the one before --to)")
+	cmd.Flags().StringVar(&to, "to", "", "the newer build, by the start of its `id` (default: the newest)")
 	cmd.Flags().BoolVar(&renamings, "renumbered", false, "list the nodes that were only renumbered")
 	return cmd
+}
+
+// compareRefused starts from the last topology that ran, unless from names another.
+func compareRefused(s *session, app *inspect.Application, from string) (*refusedBuild, error) {
+	state, err := s.inspector.Operations(s.ctx, app)
+	if err != nil || state.Refused == nil || len(state.Runs) == 0 {
+		return nil, err
+	}
+	older := state.Runs[len(state.Runs)-1].Topology
+	for _, run := range state.Runs {
+		if version, _, _ := strings.Cut(from, "."); from != "" && strings.HasPrefix(string(run.Topology.Version()), version) {
+			older = run.Topology
+		}
+	}
+	return &refusedBuild{state.Refused.Version().Short(), older.Version().Short(), topology.Compare(older, state.Refused).Changes}, nil
 }
 
 func compareReleases(app *inspect.Application, from, to string) (d *difference, err error) {
@@ -152,7 +189,7 @@ func compareReleases(app *inspect.Application, from, to string) (d *difference, 
 	}
 	d = &difference{Application: app.ID, History: []release{}, Changes: []diagram.Change{}, Refusal: app.Refusal}
 	for _, described := range app.Descriptions {
-		d.History = append(d.History, release{described.Hash, described.FirstSeen})
+		d.History = append(d.History, release{described.Hash, described.FirstSeen, described.Build})
 	}
 	newer := len(app.Descriptions) - 1
 	if to != "" {
@@ -177,16 +214,17 @@ func compareReleases(app *inspect.Application, from, to string) (d *difference, 
 }
 
 func (d *difference) print(p printer, renamings bool) {
-	rows := newTable("DESCRIPTION", "FIRST SEEN")
+	rows := newTable("BUILD", "FIRST SEEN")
+	builds := map[string]string{}
 	for _, r := range d.History {
-		if r.Hash != "" {
-			rows.add(short(r.Hash), clock(r.FirstSeen))
+		if builds[r.Hash] = r.Build; r.Hash != "" {
+			rows.add(r.Build, clock(r.FirstSeen))
 		}
 	}
 	p.table(rows, "The broker holds no history of its descriptions.")
 	switch {
 	case d.From != "":
-		p.heading("From %s to %s:", short(d.From), short(d.To))
+		p.heading("From %s to %s:", builds[d.From], builds[d.To])
 	case len(rows) > 1:
 		p.heading("There is no earlier description to compare with.")
 	}
@@ -208,7 +246,11 @@ func (d *difference) print(p printer, renamings bool) {
 		return
 	}
 	p.heading("Its topics last changed in the version first seen at %s:", clock(d.Topics.FirstSeen))
-	for _, change := range d.Topics.Changes {
+	printTopicChanges(p, d.Topics.Changes)
+}
+
+func printTopicChanges(p printer, changes []topology.Change) {
+	for _, change := range changes {
 		if change.Unsafe {
 			p.line("  ! %s (cannot roll out while the older version runs)", change.Text)
 		} else {

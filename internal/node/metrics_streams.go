@@ -17,6 +17,7 @@ const maxStreamsSeries = 20_000
 type streamsMetrics struct {
 	known, needed, threads, backlog, behind, hot                        metrics.Family
 	instance, thread, busy, input, processed, dropped, keys, storeBytes metrics.Family
+	problem                                                             metrics.Family
 
 	series int
 }
@@ -30,6 +31,7 @@ func newStreamsMetrics(page *metrics.Page) *streamsMetrics {
 			}
 		}
 	}
+	s.problem = page.Gauge("millrace_streams_problem", "1 for each kind of problem that an application has, such as REFUSED_BUILD.")
 	s.known = page.Gauge("millrace_streams_advice_known", "1 if the application's size can be judged.")
 	s.needed = page.Gauge("millrace_streams_instances_needed", "The instances that the input needs; absent while that is not known.")
 	s.threads = page.Gauge("millrace_streams_threads_needed", "The threads that the input would keep wholly busy.")
@@ -52,6 +54,13 @@ func (s *streamsMetrics) finish(page *metrics.Page) {
 }
 
 func (s *streamsMetrics) write(group string, app *overview.Application) {
+	kinds := map[string]bool{}
+	for _, p := range app.Problems {
+		if !kinds[p.Kind] {
+			kinds[p.Kind] = true
+			s.problem(1, "group", group, "kind", p.Kind)
+		}
+	}
 	a := app.Advice
 	if s.known(one(a.Known), "group", group); a.Known {
 		s.needed(float64(a.Instances), "group", group)

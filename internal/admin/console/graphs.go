@@ -29,6 +29,7 @@ type drawing struct {
 // release is one description, and what changed since the one before it.
 type release struct {
 	Hash      string           `json:"hash,omitempty"`
+	Build     string           `json:"build,omitempty"`
 	FirstSeen time.Time        `json:"firstSeen,omitzero"`
 	Changes   []diagram.Change `json:"changes,omitempty"`
 }
@@ -51,7 +52,7 @@ func draw(app *inspect.Application) *drawing {
 	}
 	layOut(d.Graph)
 	for i, version := range app.Descriptions {
-		r := release{Hash: version.Hash, FirstSeen: version.FirstSeen}
+		r := release{Hash: version.Hash, Build: version.Build, FirstSeen: version.FirstSeen}
 		if i > 0 {
 			r.Changes = diagram.Compare(app.Descriptions[i-1].Description, version.Description)
 		}

@@ -17,6 +17,8 @@ type Application struct {
 
 	Lag    int64   `json:"lag"`
 	Inputs []Input `json:"inputs,omitempty"`
+	// UnmetSettings are those of TopicSettings that the topics lack. Lists leave them out.
+	UnmetSettings []UnmetSetting `json:"unmetSettings,omitempty"`
 	// Description is the current processor graph, if the application has sent one.
 	Description *topologystore.Description `json:"description,omitempty"`
 	// Descriptions are the last distinct ones, the oldest first. Lists leave them out.

@@ -182,10 +182,14 @@ func showRecord(partition int32, r batch.Record) Record {
 }
 
 func (in *Inspector) fetch(ctx context.Context, topic *Topic, p Partition, offset int64, committed bool) (*kmsg.FetchResponseTopicPartition, error) {
+	return in.fetchUpTo(ctx, topic, p, offset, committed, maxFetchBytes)
+}
+
+func (in *Inspector) fetchUpTo(ctx context.Context, topic *Topic, p Partition, offset int64, committed bool, limit int32) (*kmsg.FetchResponseTopicPartition, error) {
 	wanted := kmsg.NewFetchRequestTopicPartition()
-	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = p.Partition, offset, maxFetchBytes
+	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = p.Partition, offset, limit
 	req := kmsg.NewPtrFetchRequest()
-	req.MaxBytes, req.SessionEpoch = maxFetchBytes, -1
+	req.MaxBytes, req.SessionEpoch = limit, -1
 	if committed {
 		req.IsolationLevel = 1
 	}

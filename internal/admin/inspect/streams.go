@@ -56,6 +56,8 @@ func (in *Inspector) Application(ctx context.Context, id string) (*Application, 
 	}
 	in.measure(ctx, m, topicsOf(app.Inputs), false)
 	app.complete(m)
+	in.addLagTimes(ctx, m, app)
+	app.UnmetSettings = in.unmetSettings(ctx, app)
 	return app, nil
 }
 

@@ -3,6 +3,7 @@ package streams
 import (
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/streams/description"
+	"github.com/millrace-io/millrace/internal/streams/topology"
 )
 
 // descriptionType's keys and values are the description.Ledger's.
@@ -13,6 +14,12 @@ func (g *Group) Descriptions(op *membership.Op) description.Group {
 	return description.Group{
 		Ledger: &g.descriptions, Now: op.Now, TopologyEpoch: g.TopologyEpoch, Empty: g.Empty(), Room: op.Room(),
 		HasMember: func(id string) bool { return g.members[id] != nil },
+		Sender: func(id string) (string, topology.Version) {
+			if !g.cluster.Upgraded() {
+				return g.members[id].Process, ""
+			}
+			return g.members[id].Process, g.members[id].Version
+		},
 		Write: func(key string, value []byte) {
 			op.Write(membership.Record{Type: descriptionType, Key: key, Value: value})
 		},

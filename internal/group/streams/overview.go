@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
+	"github.com/millrace-io/millrace/internal/streams/description"
 	"github.com/millrace-io/millrace/internal/streams/overview"
 	"github.com/millrace-io/millrace/internal/streams/placement"
 	"github.com/millrace-io/millrace/internal/streams/topology"
@@ -44,7 +45,7 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 			described.Changes = topology.Compare(history[i-1].Topology, v.Topology).Changes
 		}
 		if app.Versions = append(app.Versions, described); described.Current {
-			app.Subtopologies = described.Subtopologies
+			app.Subtopologies, app.TopicSettings = described.Subtopologies, v.Topology.TopicSettings()
 		}
 	}
 
@@ -57,6 +58,7 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 	for _, p := range g.progress {
 		view.progress[copyID{p.Member, p.Task}] = p
 	}
+	descriptions := g.Descriptions(op)
 	for _, m := range g.sortedMembers() {
 		instance := overview.Instance{Process: m.Process, Host: m.ClientHost, Rack: m.Rack, Tags: m.Tags}
 		if e := m.Endpoint; e != nil {
@@ -66,6 +68,7 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 			ID: m.id, InstanceID: m.InstanceID, ClientID: m.ClientID, Epoch: m.Epoch, Version: string(m.Version),
 			Departed: m.departed(), Tasks: view.tasks(m),
 		}
+		instance.Build = description.BuildID(m.Version, descriptions.SentBy(m.Process))
 		g.addFigures(op.Now, m, &instance, &described)
 		app.AddMember(instance, described)
 	}

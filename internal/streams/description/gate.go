@@ -42,6 +42,8 @@ type gate struct {
 	pruneAt int
 	// awaited is the process that was last asked, until a push is settled.
 	awaited *string
+	// sent has what each process pushed.
+	sent map[string]push
 }
 
 // Heartbeat is a successful one that could carry a request for the description.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace-io/millrace/internal/storage/codec"
+	"github.com/millrace-io/millrace/internal/streams/topology"
 )
 
 // What a stored or failed epoch is when it is not a topology epoch.
@@ -37,6 +38,8 @@ type marks struct {
 type historyEntry struct {
 	Hash        string `cbor:"1,keyasint"`
 	FirstSeenMs int64  `cbor:"2,keyasint"`
+	// Topology is the version that came with it, from cluster version 2 on.
+	Topology topology.Version `cbor:"3,keyasint,omitempty"`
 }
 
 // Ledger is what one group knows of its descriptions. The zero value is empty.
@@ -55,6 +58,8 @@ type Group struct {
 	TopologyEpoch int32
 	Empty         bool
 	HasMember     func(id string) bool
+	// Sender, if set, tells a member's process and, if it may be stored, its version.
+	Sender func(id string) (process string, version topology.Version)
 	// Write stores a record and applies it to the Ledger. A nil value deletes it.
 	Write func(key string, value []byte)
 	Room  int // The bytes that the operation may still write.
@@ -108,15 +113,20 @@ func (g Group) mark(change func(*marks)) {
 
 // keep is the built-in store's Set. It shares the marks' batch, so it is never in
 // doubt.
-func (g Group) keep(encoded []byte) {
+func (g Group) keep(encoded []byte, member string) {
 	sum := sha256.Sum256(encoded)
-	entry := historyEntry{hex.EncodeToString(sum[:8]), g.Now.UnixMilli()}
+	entry := historyEntry{Hash: hex.EncodeToString(sum[:8]), FirstSeenMs: g.Now.UnixMilli()}
 	history := slices.Clone(g.current().History)
 	if i := slices.IndexFunc(history, func(e historyEntry) bool { return e.Hash == entry.Hash }); i >= 0 {
 		entry = history[i]
 		history = slices.Delete(history, i, i+1)
 	} else {
 		g.Write(entry.Hash, encoded)
+	}
+	if g.Sender != nil {
+		var process string
+		process, entry.Topology = g.Sender(member)
+		g.noteSender(process, member, entry.Hash)
 	}
 	if history = append(history, entry); len(history) > historyLength {
 		g.Write(history[0].Hash, nil)

@@ -71,7 +71,7 @@ func (s *Service) Push(ctx context.Context, req *kmsg.StreamsGroupTopologyDescri
 			return malformed
 		}
 		if outcome = s.checkSize(d, len(encoded), g.Room-len(req.Group)*3-marksBytes); outcome == nil && s.Store == nil {
-			g.keep(encoded)
+			g.keep(encoded, req.MemberID)
 		} else {
 			g.mark(func(m *marks) { m.Stored = uncertain })
 		}
@@ -154,6 +154,8 @@ type Version struct {
 	Hash        string                     `json:"hash,omitempty"`
 	FirstSeen   time.Time                  `json:"firstSeen,omitzero"`
 	Description *topologystore.Description `json:"description"`
+	// Build is its BuildID.
+	Build string `json:"build,omitempty"`
 }
 
 // Current returns the description of a group's topology epoch, or nil.
@@ -189,7 +191,7 @@ func (s *Service) read(ctx context.Context, groupID string, all bool) (versions 
 			m.History = m.History[max(len(m.History)-1, 0):]
 		}
 		for _, entry := range m.History {
-			versions = append(versions, Version{entry.Hash, time.UnixMilli(entry.FirstSeenMs), new(topologystore.Description)})
+			versions = append(versions, Version{entry.Hash, time.UnixMilli(entry.FirstSeenMs), new(topologystore.Description), BuildID(entry.Topology, entry.Hash)})
 			encoded = append(encoded, g.descriptions[entry.Hash])
 		}
 		return nil

@@ -32,6 +32,8 @@ type Application struct {
 	// Subtopologies is the current topology, as heartbeats give it.
 	Subtopologies []Subtopology `json:"subtopologies,omitempty"`
 	Versions      []Version     `json:"versions,omitempty"`
+	// TopicSettings are those that it asks for, by internal topic.
+	TopicSettings map[string]map[string]string `json:"topicSettings,omitempty"`
 	// Refusal is the last changed topology that was turned away.
 	Refusal *Refusal `json:"refusal,omitempty"`
 	// LeftBehind names the changelogs of stores that no version in use has.
@@ -152,6 +154,11 @@ type Instance struct {
 	Rack     string            `json:"rack,omitempty"`
 	Tags     map[string]string `json:"tags,omitempty"`
 	Members  []Member          `json:"members"`
+	// Build is the id that refusals and streams diff use.
+	Build string `json:"build,omitempty"`
+	// InputRate and LagMs cover its active tasks.
+	InputRate *float64 `json:"inputRate,omitempty"`
+	LagMs     *int64   `json:"lagMs,omitempty"`
 	// State is as the instance reports it, such as RUNNING.
 	State string `json:"state,omitempty"`
 }
@@ -190,6 +197,8 @@ type Task struct {
 	Revoking bool `json:"revoking,omitempty"`
 	// InputLag is the task's share of the application's lag.
 	InputLag int64 `json:"inputLag"`
+	// LagMs is the age of its oldest unread record. Lists leave it out.
+	LagMs *int64 `json:"lagMs,omitempty"`
 	// StateLag is how many of the StateSize changelog records this copy lacks.
 	StateLag  int64 `json:"stateLag"`
 	StateSize int64 `json:"stateSize"`

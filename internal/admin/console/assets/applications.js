@@ -15,6 +15,8 @@ const PROBLEMS = {
   MISSING_INTERNAL_TOPICS: 'Internal topics are missing',
   STREAMS_INVALID_TOPOLOGY: 'The topology is invalid',
   SHUTDOWN_APPLICATION: 'An instance asked all to shut down',
+  REFUSED_BUILD: 'A build was refused',
+  UNFINISHED_ACTION: 'A command has not finished',
   MISSING_CLIENT_TAGS: 'An instance lacks its tags',
 };
 
@@ -48,8 +50,7 @@ export function applications({get, redraw}) {
       p.warnings(warnings),
       items.length === 0 ? NO_APPLICATIONS() : p.card(p.table(items.filter(app => passes(app.id)), [
         ['Application', app => [p.link('applications', app.id),
-          (app.problems ?? []).map(problem => h('div.problem', explain(problem))),
-          app.refusal && h('div.problem.busy', h('p', 'A changed topology was refused.'))]],
+          (app.problems ?? []).map(problem => h('div.problem', explain(problem)))]],
         ['State', status],
         ['Instances', app => p.count(app.instances?.length ?? 0), 'number'],
         ['Tasks', app => p.count(activeTasks(app)), 'number'],
@@ -75,6 +76,9 @@ export function application({get, name}) {
       p.heading(app.id, status(app)),
       (app.problems ?? []).map(problem => p.notice('bad', PROBLEMS[problem.kind] ?? p.words(problem.kind), explain(problem))),
       app.refusal && p.notice('busy', ['A changed topology was refused at ', p.time(app.refusal.at)], h('p', sentence(app.refusal.message))),
+      app.unmetSettings && p.notice('busy', 'Topics lack settings that the topology asks for',
+        h('ul', app.unmetSettings.map(s => h('li', `${s.topic}: ${s.name} is ${s.value}, not ${s.wanted}`))),
+        h('p', h('code', 'millrace streams set APP --topic-settings --execute'), ' sets them.')),
       app.advice && app.instances && p.notice(adviceTone(app), 'Size', h('p', app.advice.summary)),
       h('div.overview', {class: drawing.graph.width < NARROW_GRAPH && 'narrow'},
         p.figures([
@@ -133,7 +137,6 @@ function instances(app) {
     app.instances.map(instance => {
       const tasks = instance.members.flatMap(member => (member.tasks ?? []).map(task => ({...task, member})))
         .sort((a, b) => a.subtopology.localeCompare(b.subtopology, 'en', {numeric: true}) || a.partition - b.partition);
-      const version = instance.members[0].version;
       return h('details.card.instance', {open: app.instances.length <= 8},
         h('summary', h('strong.name', {title: instance.process}, instanceName(instance)),
           p.muted([instance.host, p.plural(instance.members.length, 'thread'), p.plural(tasks.length, 'task')].join(' · ')),
@@ -142,7 +145,8 @@ function instances(app) {
             p.badge(`thread ${name(member.id).thread}: ${p.words(member.state ?? '').toLowerCase()}, ${Math.round(100 * member.busy)}% busy`, member.busy > 0.9 ? 'busy' : 'idle')),
           instance.rack && p.badge('rack ' + instance.rack),
           Object.entries(instance.tags ?? {}).map(([key, value]) => p.badge(`${key}=${value}`)),
-          app.versions?.length > 1 && p.badge('version ' + version.slice(0, 8)),
+          instance.build && p.badge('build ' + instance.build),
+          instance.lagMs > 0 && p.badge(p.duration(instance.lagMs) + ' behind'),
           instance.members.every(member => member.departed) && p.badge('Left, may return', 'busy')),
         tasks.length > 0 && p.table(tasks, [
           ['Task', task => h('span.name', `${task.subtopology}_${task.partition}`)],
@@ -190,14 +194,14 @@ function rebalances(app) {
 function versions(app, releases) {
   const entries = [
     ...(app.versions ?? []).map((v, i) => ({
-      at: v.firstSeen, label: 'Topology', id: v.version, current: v.current, first: i === 0,
+      at: v.firstSeen, label: 'Topology', id: v.version.slice(0, 8), current: v.current, first: i === 0,
       badge: v.members > 0 && p.badge(p.plural(v.members, 'thread')),
       changes: (v.changes ?? []).map(change => h('li', sentence(change.text), ' ', change.unsafe && p.badge('cannot roll out', 'bad'))),
     })),
     ...releases.map((r, i) => {
       const {renamed = [], others = []} = Object.groupBy(r.changes ?? [], change => change.kind === 'renamed' ? 'renamed' : 'others');
       return {
-        at: r.firstSeen, label: 'Processors', id: r.hash ?? '', current: i === releases.length - 1 && !!app.description, first: i === 0,
+        at: r.firstSeen, label: 'Processors', id: r.build ?? '', current: i === releases.length - 1 && !!app.description, first: i === 0,
         changes: [others.map(change => h('li', {class: change.kind}, sentence(change.text))),
           renamed.length > 0 && h('li', h('details', h('summary', `${p.plural(renamed.length, 'node')} renumbered`), h('ul', renamed.map(change => h('li', change.text)))))],
       };
@@ -205,7 +209,7 @@ function versions(app, releases) {
   ].sort((a, b) => new Date(b.at ?? 0) - new Date(a.at ?? 0));
   return p.section('Versions', 'Each with its changes', entries.length === 0 ? p.empty('None that you may see') :
     h('ol.card.timeline', entries.map(e => h('li', {class: e.current ? 'good' : 'idle'},
-      h('div', h('strong', e.label, ' ', h('span.name', e.id.slice(0, 8))), p.muted(' · ', p.time(e.at), ' '), e.current && p.badge('current', 'good'), e.badge),
+      h('div', h('strong', e.label, ' ', h('span.name', e.id)), p.muted(' · ', p.time(e.at), ' '), e.current && p.badge('current', 'good'), e.badge),
       h('ul', e.first ? h('li.muted', 'The earliest that is kept.') : e.changes)))));
 }
 

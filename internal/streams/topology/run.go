@@ -74,3 +74,16 @@ func (r Run) Downstream(input string) (changelogs []string) {
 	}
 	return sortedSet(changelogs)
 }
+
+// TopicSettings returns the configs that each internal topic is to have.
+func (t *Topology) TopicSettings() map[string]map[string]string {
+	own, settings := setOf(t.InternalTopics()), make(map[string]map[string]string)
+	for _, sub := range t.Subtopologies {
+		for _, topic := range slices.Concat(sub.Changelogs, sub.RepartitionSources) {
+			if own[topic.Name] && len(topic.Configs) > 0 {
+				settings[topic.Name] = InternalTopic{Configs: topic.Configs}.settings()
+			}
+		}
+	}
+	return settings
+}
