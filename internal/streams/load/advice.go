@@ -49,7 +49,7 @@ func Advise(threads []Thread, instances int, weights Weights) *overview.Advice {
 		}
 	}
 	if timedRate < rate/2 {
-		return NoAdvice("its threads have not reported what a record costs, which takes Kafka Streams 4.0 or later with enable.metrics.push left on")
+		return NoAdvice("its threads have not reported what a record costs; leave enable.metrics.push on")
 	}
 	overhead = min(overhead/float64(max(timed, 1)), maxOverhead)
 
