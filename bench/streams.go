@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	stateKeys = flag.Int("keys", 5_000_000, "keys of state in streams-scale-out")
+	stateKeys = flag.Int("keys", 5_000_000, "keys of state in streams-scale-out and streams-rescale")
 	leaves    = flag.Int("leaves", 10, "clean leaves in one run of streams-leave")
 )
 

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -43,6 +44,8 @@ changelog. Where the records leave that open, it asks for --hash or --store.`,
 			return err
 		},
 	}, func(s *session, app *inspect.Application) error {
+		// The heap is small and nearly all garbage, so collecting would be a third of the work.
+		defer debug.SetGCPercent(debug.SetGCPercent(250))
 		ctx, cluster := s.lengthy()
 		plan, err := action.PlanRescale(ctx, cluster, app, req)
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -37,6 +38,8 @@ type transaction struct {
 	plan    *Held
 	cluster Cluster
 	client  *kgo.Client
+	promise func(*kgo.Record, error) // produced, bound once.
+	failed  atomic.Bool
 
 	mu   sync.Mutex
 	err  error
@@ -76,6 +79,7 @@ func (h *Held) transact(ctx context.Context, cluster Cluster, topics []string, w
 		return err
 	}
 	t := &transaction{plan: h, cluster: cluster, client: client, ends: map[protocol.TopicPartition]int64{}}
+	t.promise = t.produced
 	offsets, err := write(t)
 	if err = cmp.Or(err, t.failure()); err == nil {
 		err = t.commit(ctx, offsets)
@@ -145,8 +149,8 @@ func retry(ctx context.Context, call func() error) error {
 
 // produce reports whether all has gone well so far.
 func (t *transaction) produce(ctx context.Context, r *kgo.Record) bool {
-	t.client.Produce(ctx, r, t.produced)
-	return t.failure() == nil
+	t.client.Produce(ctx, r, t.promise)
+	return !t.failed.Load()
 }
 
 // copyTo writes a record again, with its time and headers.
@@ -166,6 +170,7 @@ func (t *transaction) produced(r *kgo.Record, err error) {
 		t.ends[protocol.TopicPartition{Topic: r.Topic, Partition: r.Partition}] = r.Offset + 1
 	} else if t.err == nil {
 		t.err = fmt.Errorf("cannot write to partition %d of %q: %w", r.Partition, r.Topic, err)
+		t.failed.Store(true)
 	}
 }
 
