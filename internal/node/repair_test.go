@@ -348,3 +348,35 @@ func TestASoleVoterNeverFoundsAfreshOverItsData(t *testing.T) {
 		}
 	})
 }
+
+// Nothing vouches for the epoch of a batch that was never synced.
+func TestAFollowerWithAnImpossibleEpochCopiesAgain(t *testing.T) {
+	bubble(t, 3, func(c rig) {
+		dir := c.create("t", []int32{1, 2, 3}, "flush.messages=1000")
+		c.fill(1, "t", 1, 1)
+		c.Kill(3)
+		c.flip(3, dir+firstSegment, 13)
+		c.Start(3)
+		time.Sleep(3 * time.Minute)
+		c.expectCopies("t", 1)
+	})
+}
+
+func TestADamagedCopyThatCompactedDifferentlyIsPassedOver(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := rig{nodetest.New(t, 3), t}
+		c.Configure(1, "log.cleaner.enable=false")
+		c.Configure(2, "log.cleaner.enable=false")
+		c.StartAll(1, 2, 3)
+		dir := c.create("t", []int32{3, 1, 2}, "cleanup.policy=compact", "internal.segment.bytes=1000", "min.cleanable.dirty.ratio=0")
+		c.fill(3, "t", 20, 100)
+		time.Sleep(time.Minute)
+		for _, id := range []int32{1, 2} {
+			c.Stop(id)
+			c.flip(id, dir+firstSegment, 140)
+			c.Start(id)
+		}
+		time.Sleep(12 * time.Minute)
+		c.expectHealthy("t")
+	})
+}

@@ -39,7 +39,9 @@ func (s *simulation) failWrites(id int32) {
 
 // failSyncs fails those of the journal and the partitions, and so drops what they were to save.
 func (s *simulation) failSyncs(id int32) {
-	s.note("fail the syncs of %d", id)
+	keep := s.dice.IntN(2) == 0
+	s.note("fail the syncs of %d, keeping the pages: %v", id, keep)
+	s.cluster.Disk(id).KeepPages(keep)
 	s.cluster.Disk(id).Inject(func(op vfs.Op, name string) error {
 		if op == vfs.OpSync && (isPartitionFile(name) || strings.Contains(name, "journal")) {
 			return syscall.EIO

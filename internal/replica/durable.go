@@ -195,7 +195,7 @@ func (m *Manager) drain() error {
 		syncing.SetLimit(maxDiskCalls)
 		for id := range logs {
 			if p := m.held(id); p != nil && (p.stored || p.opened.Load()) {
-				syncing.Go(p.secure)
+				syncing.Go(p.securePatiently)
 			}
 		}
 		if err := syncing.Wait(); err != nil {
@@ -203,6 +203,20 @@ func (m *Manager) drain() error {
 		}
 		return m.inventory.Load().save()
 	})
+}
+
+var errHung = errors.New("a partition's disk does not answer")
+
+// securePatiently gives up on a hung disk, so that the journal's other file stays in use.
+func (p *Partition) securePatiently() error {
+	if p.m.ctx.Err() != nil {
+		return p.secure()
+	}
+	var err error
+	if !p.m.patiently(p, func() { err = p.secure() }) {
+		return errHung
+	}
+	return err
 }
 
 // secure makes the log durable without the journal.

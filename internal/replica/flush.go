@@ -158,7 +158,8 @@ func (p *Partition) syncOnce() bool {
 	f.direct, f.rounds = false, nil
 	p.mu.Unlock()
 	for _, round := range rounds {
-		direct = direct || p.m.journal.Load().Wait(round) != nil
+		// Even if direct: a round that is left queued could outlive a recovery.
+		direct = p.m.journal.Load().Wait(round) != nil || direct
 	}
 	var err error
 	if direct {

@@ -100,6 +100,11 @@ func (p *Partition) Copy(f *follow.Fetcher, at follow.Position, answer *kmsg.Fet
 		// they diverge. So this one is wholly behind the leader's log, or empty.
 		p.m.opts.Logger.Info("A follower starts again from its leader's first record", "partition", p.name(), "end", at.End, "start", leaderStart)
 		moved, err = true, p.log.Reset(leaderStart)
+	case answer.ErrorCode == kerr.UnknownLeaderEpoch.Code && at.LastEpoch > p.epoch && !p.inSync:
+		// No leader has had that epoch, so a batch that nothing vouched for was damaged.
+		_, from := p.log.EpochEnd(p.epoch)
+		p.m.opts.Logger.Warn("A follower copies records again, as their leader epoch is damaged", "partition", p.name(), "from", from, "epoch", at.LastEpoch)
+		moved, err = true, p.log.Truncate(from)
 	case answer.ErrorCode != 0:
 		return false, nil // The leader holds the next fetch until metadata settles it.
 	case answer.DivergingEpoch.EndOffset >= 0:

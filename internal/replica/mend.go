@@ -95,6 +95,9 @@ func (p *Partition) retry() {
 		if p.m.journal.Load() == nil {
 			return // In version 1 only a restart gives a leader the new epoch that it needs.
 		}
+		for _, round := range p.flush.rounds {
+			_ = p.m.journal.Load().Wait(round) // Recovery must see all that the journal will ever hold of it.
+		}
 		p.vouched = log.Reach()
 		p.vouched.End = p.flush.settled(log.Offsets().End)
 		// Followers may have records of this term that the log is about to lose.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -65,7 +66,8 @@ func (p *Partition) copiesOf(log *commitlog.Log, span commitlog.Span) *copies {
 	return c
 }
 
-// read is a commitlog.Source. A replica that does not answer is not asked again.
+// read is a commitlog.Source. A replica that does not answer is not asked again. Unless
+// records are wanted all are asked, to learn how far each has compacted.
 func (c *copies) read(wanted commitlog.Span) (batches []byte, next protocol.Offset, found bool, _ error) {
 	c.query.From, c.query.To, next = wanted.From, wanted.To, wanted.To
 	for _, id := range slices.Clone(c.brokers) {
@@ -76,13 +78,18 @@ func (c *copies) read(wanted commitlog.Span) (batches []byte, next protocol.Offs
 			c.brokers = slices.DeleteFunc(c.brokers, func(other int32) bool { return other == id })
 		case answer.Found:
 			c.cleaned[id] = answer.Cleaned
-			c.p.m.Counters.RepairedBytes.Add(int64(len(answer.Batches)))
-			return answer.Batches, answer.Next, true, nil
-		default:
+			if c.query.Records {
+				c.p.m.Counters.RepairedBytes.Add(int64(len(answer.Batches)))
+				return answer.Batches, answer.Next, true, nil
+			}
+			if !found {
+				next, found = answer.Next, true
+			}
+		case !found:
 			next = min(next, answer.Next)
 		}
 	}
-	return nil, next, false, nil
+	return nil, next, found, nil
 }
 
 // lacking returns the parts of a span that none of them has.
@@ -142,27 +149,36 @@ func (p *Partition) repair(lookAgain bool) {
 // resurveyInterval is how often a segment that nobody can repair is read again.
 const resurveyInterval = 10 * time.Minute
 
-func (p *Partition) patch(log *commitlog.Log, hole commitlog.Span, c *copies) error {
-	patch, own := commitlog.Patch{Span: hole, Source: c.read}, log.Cleaned()
+func (p *Partition) patch(log *commitlog.Log, hole commitlog.Span, c *copies) (err error) {
+	own := log.Cleaned()
 	// A replica that has compacted the range just as this one has can give it alone.
-	alike := slices.DeleteFunc(slices.Clone(c.brokers), func(id int32) bool {
+	c.brokers = slices.DeleteFunc(c.brokers, func(id int32) bool {
 		cleaned, has := c.cleaned[id]
 		return !has || cleaned != own && max(cleaned, own) > hole.From
 	})
-	if c.brokers = alike; len(alike) == 0 {
-		for id, cleaned := range c.cleaned {
-			o := log.Offsets()
-			patch.Span = commitlog.Span{From: o.Start, To: min(max(hole.To, own, cleaned), o.End)}
-			c = p.copiesOf(log, patch.Span)
-			c.brokers, patch.Source, patch.Recompacted, patch.Cleaned = []int32{id}, c.read, true, cleaned
+	if len(c.brokers) > 0 {
+		return c.apply(log, hole, commitlog.Patch{Span: hole})
+	}
+	for _, id := range slices.Sorted(maps.Keys(c.cleaned)) {
+		o := log.Offsets()
+		span := commitlog.Span{From: o.Start, To: min(max(hole.To, own, c.cleaned[id]), o.End)}
+		one := p.copiesOf(log, span)
+		one.brokers = []int32{id}
+		if err = one.apply(log, hole, commitlog.Patch{Span: span, Recompacted: true, Cleaned: c.cleaned[id]}); err == nil {
+			break
 		}
 	}
-	c.query.Records = true
-	p.m.repairSlots <- struct{}{}
-	err := log.Repair(p.m.ctx, patch)
-	if <-p.m.repairSlots; err == nil && !slices.Contains(log.Holes(), hole) {
-		p.m.Counters.Repairs.Add(1)
-		p.m.opts.Logger.Info("Copied damaged records from another replica", "partition", p.name(), "from", patch.From, "to", patch.To)
+	return err
+}
+
+func (c *copies) apply(log *commitlog.Log, hole commitlog.Span, patch commitlog.Patch) error {
+	m := c.p.m
+	c.query.Records, patch.Source = true, c.read
+	m.repairSlots <- struct{}{}
+	err := log.Repair(m.ctx, patch)
+	if <-m.repairSlots; err == nil && !slices.Contains(log.Holes(), hole) {
+		m.Counters.Repairs.Add(1)
+		m.opts.Logger.Info("Copied damaged records from another replica", "partition", c.p.name(), "from", patch.From, "to", patch.To)
 	}
 	return err
 }

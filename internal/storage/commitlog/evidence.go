@@ -60,7 +60,11 @@ func (l *Log) Reach() Reach {
 // void, and one that follows a lost append was never acknowledged.
 func (r *recovery) replayJournal() error {
 	for _, entry := range r.evidence.Journal {
-		if entry.Truncations != r.truncations || entry.From > r.end {
+		if entry.Truncations != r.truncations {
+			continue
+		}
+		if entry.From > r.end {
+			r.skipped = true
 			continue
 		}
 		missing := entry.Batches
@@ -74,6 +78,16 @@ func (r *recovery) replayJournal() error {
 		}
 	}
 	return nil
+}
+
+// voidSkipped counts a truncation, so that no later replay takes a skipped entry for the
+// records that are now to get its offsets.
+func (r *recovery) voidSkipped() error {
+	if !r.skipped || r.owed != nil {
+		return nil
+	}
+	r.owed = &Reach{r.truncations, r.start, r.end}
+	return r.AcceptLoss(false)
 }
 
 // journaledEpochs returns the leader epochs of the journal's batches, by offset.

@@ -23,7 +23,11 @@ func Open(files *Files, dir string, config Config, logger *slog.Logger, evidence
 	l := &Log{files: files, disk: files.disk, dir: dir, config: config, logger: logger}
 	l.syncDone.L = &l.mu
 	r := recovery{Log: l, evidence: evidence}
-	if err := r.run(); err != nil {
+	err := r.run()
+	if err == nil {
+		err = r.voidSkipped()
+	}
+	if err != nil {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		_ = l.shut() // It only releases the files.
@@ -41,6 +45,8 @@ type recovery struct {
 	mark     mark
 	// torn is set if the last segment's file has bytes that are not the log's.
 	torn bool
+	// skipped is set if the journal has an entry that lies beyond the log's end.
+	skipped bool
 	// rebuilding is set if the checkpoint is damaged.
 	rebuilding bool
 	// laterStart is where the log is known to start, for want of a checkpoint.

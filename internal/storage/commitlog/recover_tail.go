@@ -1,7 +1,9 @@
 package commitlog
 
 import (
+	"bufio"
 	"errors"
+	"io"
 
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -46,8 +48,11 @@ func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Of
 	if err != nil {
 		return nil, err
 	}
-	scan := newScanner(file, s.file.path, &segmentInfo{Size: size}, boundary{s.End, s.Size})
+	scan := newScanner(patchy{file}, s.file.path, &segmentInfo{Size: size}, boundary{s.End, s.Size})
 	defer scan.release()
+	// After a failed sync Linux keeps the pages, but takes them for written. So what is
+	// not known to be synced is written again, or the next sync would leave it out.
+	var rewritten *bufio.Writer
 	for now := nowMs(); ; {
 		synced := r.end < r.mark.Synced
 		if scan.end.offset, flaw = unknownEnd, nil; synced {
@@ -67,12 +72,21 @@ func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Of
 				if err := r.mendEpoch(file, s.file.path, position, b, epoch); err != nil {
 					return nil, err
 				}
+				if !synced {
+					if rewritten == nil {
+						rewritten = bufio.NewWriterSize(io.NewOffsetWriter(file, position), int(min(maxReadAhead, size-position)))
+					}
+					_, _ = rewritten.Write(b) // Flush reports a failure.
+				}
 				r.apply(b, now)
 				continue
 			}
 			if flaw, _ = errors.AsType[*DamageError](err); flaw == nil {
 				return nil, err
 			}
+		}
+		if rewritten != nil {
+			return flaw, rewritten.Flush()
 		}
 		if !synced || !r.bridge(scan, later, vouched) {
 			return flaw, nil

@@ -107,11 +107,11 @@ func TestNewerFormatIsRefused(t *testing.T) {
 func TestReopeningASmallLogOnlyReadsIt(t *testing.T) {
 	f := newFixture(t, nil)
 	f.fill(5)
-	f.mem = f.mem.Kill()
+	stops["synced"](f)
 	calls := f.countCalls()
 	f.reopen(f.mem)
-	equal(t, "the calls", fmt.Sprint(calls), "map[list:1 open:1 read:2]")
-	equal(t, "the offsets", f.Offsets(), Offsets{End: 5})
+	equal(t, "the calls", fmt.Sprint(calls), "map[list:1 open:2 read:4]")
+	equal(t, "the offsets", f.Offsets(), Offsets{HighWatermark: 5, Synced: 5, End: 5})
 }
 
 func TestRecoveryReadsNoSegmentBelowTheCheckpoint(t *testing.T) {

@@ -3,6 +3,7 @@ package commitlog
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -73,6 +74,9 @@ func (p *compaction) patch(group []*segment, patch Patch) error {
 	if err == nil {
 		err = w.copyOwn(last, Span{patch.To, last.End})
 	}
+	if err == nil {
+		err = w.writeHole(w.lostTo)
+	}
 	if err == nil && out.segment.End < last.End {
 		// A segment ends where the next begins.
 		err = w.addAll(batch.Placeholders(last.End-1, last.End, p.EpochAt(last.End-1)), last.End)
@@ -100,12 +104,21 @@ type patchWriter struct {
 	*output
 	written int64
 	end     protocol.Offset
+	// lostTo ends a hole that is not written yet. The next batch may begin before it,
+	// since a log can start inside a batch.
+	lostTo  protocol.Offset
 	givenUp bool // The source has a Filler, whose markers are not where this log knew them.
 }
 
 func (w *patchWriter) addBatch(b batch.Batch) error {
-	if b.BaseOffset() < w.segment.End || b.NextOffset() > w.end {
-		return nil // A placeholder that reaches into what is there.
+	switch {
+	case b.Count() == 0 && (b.BaseOffset() < max(w.segment.End, w.lostTo) || b.NextOffset() > w.end), b.NextOffset() <= w.segment.End:
+		return nil // A placeholder that reaches into what is there, or a repeat.
+	case b.BaseOffset() < w.segment.End || b.NextOffset() > w.end:
+		return fmt.Errorf("the other replica's batch of offsets %d to %d does not fit among this one's", b.BaseOffset(), b.LastOffset())
+	}
+	if err := w.writeHole(min(w.lostTo, b.BaseOffset())); err != nil {
+		return err
 	}
 	if horizon, ok := b.DeleteHorizon(); ok && (w.segment.Horizon == 0 || horizon < w.segment.Horizon) {
 		w.segment.Horizon = horizon
@@ -128,14 +141,10 @@ func (w *patchWriter) addAll(batches []byte, to protocol.Offset) error {
 	return nil
 }
 
-// addHole keeps offsets as lost, joined to any hole just before.
-func (w *patchWriter) addHole(to protocol.Offset) error {
+// writeHole keeps offsets as lost.
+func (w *patchWriter) writeHole(to protocol.Offset) error {
 	s := w.segment
-	if to <= s.End {
-		return nil
-	}
-	if last := len(s.Holes) - 1; last >= 0 && s.Holes[last].Until == s.Size {
-		s.Holes[last].Offsets.To, s.End = to, to
+	if w.lostTo = 0; to <= s.End {
 		return nil
 	}
 	s.addHole(to, 0, w.written)
@@ -165,9 +174,7 @@ func (w *patchWriter) copyOwn(s *segment, span Span) error {
 		}
 		if from = to; holed {
 			from = min(h.Offsets.To, span.To)
-			if err := w.addHole(from); err != nil {
-				return err
-			}
+			w.lostTo = from
 		}
 	}
 	return nil
@@ -185,7 +192,7 @@ func (w *patchWriter) copyFrom(patch Patch) error {
 		case patch.Recompacted:
 			err = errNoWholeCopy
 		default:
-			err = w.addHole(from)
+			w.lostTo = from
 		}
 		if err = errors.Join(err, w.ctx.Err()); err != nil {
 			return err

@@ -335,3 +335,77 @@ func TestTombstonesAndMarkersStayAboveTheFloor(t *testing.T) {
 		f.want(want)
 	}
 }
+
+func TestRecordsThatAFailedSyncLeftInTheCacheAreWrittenAgain(t *testing.T) {
+	f := newFixture(t, nil)
+	f.add(plain("a=0"))
+	must(t, f.Sync(1))
+	f.add(plain("a=1"))
+	f.mem.KeepPages(true)
+	f.mem.Inject(func(op vfs.Op, _ string) error { return map[vfs.Op]error{vfs.OpSync: syscall.EIO}[op] })
+	wantCode(t, f.Sync(2), kerr.KafkaStorageError)
+	f.reopen(f.mem.Kill())
+	must(t, f.Sync(2))
+	f.reopen(f.mem.Crash(0))
+	f.SetHighWatermark(2)
+	f.want("0:a=0 1:a=1")
+}
+
+func TestARepairKeepsTheRecordsOfABatchThatTheLogStartsIn(t *testing.T) {
+	f := newFixture(t, nil)
+	f.add(plain("a=0", "a=1", "a=2"), plain("a=3"))
+	good := f.twin()
+	f.AdvanceStart(1)
+	stops["checkpointed"](f)
+	f.flip(f.names(segmentSuffix)[0], 70)
+	f.reopen(f.mem)
+	f.scrub()
+	f.wantHoles("[{1 3}]")
+	f.repairFrom(good)
+	f.wantHoles("[]")
+	equal(t, "equality with the good copy", bytes.Equal(f.contents(), good.contents()), true)
+}
+
+func TestASkippedJournalEntryNeverReplacesALaterRecord(t *testing.T) {
+	f := newFixture(t, nil)
+	f.addJournaled("a=0")
+	must(t, f.Sync(1))
+	f.add(plain("lost=1"))
+	f.addJournaled("stale=2")
+	f.evidence.Journal[1].Durable = 1
+	f.reopen(f.mem.Crash(0))
+	f.add(plain("new=1"))
+	must(t, f.Sync(2))
+	f.addJournaled("new=2")
+	f.reopen(f.mem.Crash(0))
+	f.SetHighWatermark(3)
+	f.want("0:a=0 1:new=1 2:new=2")
+}
+
+// badSector fails reads of segments by a pattern, which spares the calls that ask for the size.
+func (f *fixture) badSector(sizesFirst int, pattern ...bool) {
+	reads := -sizesFirst - 1
+	f.mem.Inject(func(op vfs.Op, name string) error {
+		if op == vfs.OpRead && strings.HasSuffix(name, segmentSuffix) {
+			if reads++; reads >= 0 && reads < len(pattern) && pattern[reads] {
+				return syscall.EIO
+			}
+		}
+		return nil
+	})
+}
+
+func TestAReadOrARecoveryThatMeetsABadSectorMakesAHole(t *testing.T) {
+	f := newFixture(t, nil)
+	f.fill(3)
+	f.badSector(0, true, true, false, true)
+	wantCode(t, f.Scan(0, 3, func(batch.Batch) error { return nil }), kerr.KafkaStorageError)
+	f.wantHoles("[{0 3}]")
+
+	f = newFixture(t, nil)
+	f.fill(3)
+	stops["synced"](f)
+	f.badSector(1, true, false, true)
+	f.reopen(f.mem)
+	f.wantHoles("[{0 3}]")
+}

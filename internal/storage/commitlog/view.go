@@ -1,6 +1,9 @@
 package commitlog
 
 import (
+	"errors"
+	"io/fs"
+
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -196,6 +199,13 @@ func (v *view) each(from, to protocol.Offset, visit func(batch.Batch) error) (vi
 // readError codes an error from reading a view, and turns new damage into holes. What looks
 // like damage after a truncation is only the truncation.
 func (l *Log) readError(v *view, err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok && failed.Op == string(vfs.OpRead) && l.survey(v.segment.file.path) == nil {
+		l.mu.Lock()
+		if holes := v.segment.Holes; len(holes) > len(v.Holes) { // A bad sector.
+			err = holes[0].damage(v.segment.file.path)
+		}
+		l.mu.Unlock()
+	}
 	if !isDamage(err) {
 		return storageError(err)
 	}

@@ -43,13 +43,14 @@ const defaultCapacity = 1 << 40
 
 // Mem is a file system in memory that knows what is durable and what is not.
 type Mem struct {
-	mu       sync.Mutex
-	root     *node
-	fault    func(Op, string) error
-	capacity int64
-	used     int64
-	open     int
-	crashed  bool
+	mu         sync.Mutex
+	root       *node
+	fault      func(Op, string) error
+	capacity   int64
+	used       int64
+	open       int
+	crashed    bool
+	keepsPages bool
 }
 
 // NewMem returns an empty file system. Relative names start at its root.
@@ -63,6 +64,14 @@ func (m *Mem) Inject(fault func(op Op, name string) error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.fault = fault
+}
+
+// KeepPages says whether the writes that a failed sync loses can still be read until
+// the power is cut, as on ext4.
+func (m *Mem) KeepPages(keep bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.keepsPages = keep
 }
 
 // SetCapacity limits the total size of all files. A write that does not fit

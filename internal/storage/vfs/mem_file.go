@@ -5,6 +5,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 )
 
 type memFile struct {
@@ -75,6 +76,10 @@ func (f *memFile) Sync() error {
 		n.edits = nil
 		return nil
 	}, func() {
+		if f.disk.keepsPages {
+			n.edits = slices.DeleteFunc(n.edits, func(e edit) bool { return !e.truncate })
+			return
+		}
 		f.disk.edit(n, edit{truncate: true})
 		f.disk.edit(n, edit{data: n.durableData})
 		n.edits = nil
