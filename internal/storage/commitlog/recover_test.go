@@ -111,7 +111,7 @@ func TestReopeningASmallLogOnlyReadsIt(t *testing.T) {
 	calls := f.countCalls()
 	f.reopen(f.mem)
 	equal(t, "the calls", fmt.Sprint(calls), "map[list:1 open:2 read:4]")
-	equal(t, "the offsets", f.Offsets(), Offsets{HighWatermark: 5, Synced: 5, End: 5})
+	equal(t, "the offsets", f.Offsets(), Offsets{Stable: 5, HighWatermark: 5, Synced: 5, End: 5})
 }
 
 func TestRecoveryReadsNoSegmentBelowTheCheckpoint(t *testing.T) {
