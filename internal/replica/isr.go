@@ -88,6 +88,10 @@ func (s *replicaSet) update(now time.Time, state *metadata.Partition) {
 		if known := s.follower(id); known != nil && leaderEpoch == s.leaderEpoch {
 			if f = *known; s.inSync(id) && !slices.Contains(isr, id) {
 				f.levelAt = time.Time{} // Nobody waits for it until it is level again.
+			} else if !s.inSync(id) && slices.Contains(isr, id) {
+				// It joined at the high watermark, and may not have been level for long.
+				// Without a full period it could be dropped and admitted in a tight loop.
+				f.levelAt = now
 			}
 		} else if slices.Contains(isr, id) {
 			f.levelAt = now // It has a full period to show up.
