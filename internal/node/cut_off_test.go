@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/node/nodetest"
@@ -85,9 +86,19 @@ func TestAMarkerThatArrivesAgainEndsNoLaterTransaction(t *testing.T) {
 		coordinator := c.coordinator(1, 1, "app")
 		leader := coordinator%3 + 1
 		c.create("t", []int32{leader})
+		synctest.Wait() // Until the coordinator knows the topic too.
+		add := func() error {
+			added := ask[*kmsg.AddPartitionsToTxnResponse](c, c.coordinator(1, 1, "app"), &kmsg.AddPartitionsToTxnRequest{Version: 3, TransactionalID: "app",
+				ProducerID: p.id, ProducerEpoch: p.epoch, Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "t", Partitions: []int32{0}}}})
+			return kerr.ErrorForCode(added.Topics[0].Partitions[0].ErrorCode)
+		}
 		write := func(value string) {
-			ask[kmsg.Response](c, coordinator, &kmsg.AddPartitionsToTxnRequest{Version: 3, TransactionalID: "app", ProducerID: p.id, ProducerEpoch: p.epoch,
-				Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: "t", Partitions: []int32{0}}}})
+			err := add()
+			for tries := 0; kerr.IsRetriable(err) && tries < 5; tries++ { // The delay holds up the coordinator's own log too.
+				time.Sleep(100 * time.Millisecond)
+				err = add()
+			}
+			c.must(err)
 			var b batch.Builder
 			b.Producer(p.id, p.epoch, p.sequence, true)
 			req := produceRequest(&b, "t", "k", []byte(value))

@@ -2,8 +2,10 @@ package replica_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -90,7 +92,10 @@ func TestSessionAnswersOnlyWhatChanged(t *testing.T) {
 		c.poll("7:UNKNOWN_TOPIC_OR_PARTITION", at(7, 0))
 
 		w.apply(metadata.Record{RemoveTopic: &topicID})
-		c.poll("7:UNKNOWN_TOPIC_ID 0:UNKNOWN_TOPIC_ID 1:UNKNOWN_TOPIC_ID")
+		synctest.Wait() // Each partition learns of it by itself, in any order.
+		answers := strings.Fields(c.summary(one.call(c.request())))
+		slices.Sort(answers)
+		expect(t, "the answer", strings.Join(answers, " "), "0:UNKNOWN_TOPIC_ID 1:UNKNOWN_TOPIC_ID 7:UNKNOWN_TOPIC_ID")
 	})
 }
 

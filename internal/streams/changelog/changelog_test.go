@@ -99,7 +99,10 @@ func TestRepeatedRescalesLeaveWhatTheNewCountWouldHave(t *testing.T) {
 					evidence.Add(int32(partition), e.key, e.value, e.mark)
 				}
 			}
-			if !slices.Equal(evidence.Rules(), []Rule{rule}) || !evidence.Proves(rule) {
+			// CRC-32 is linear, so a prefix that all keys share can leave its low bits as they
+			// were. A second rule then fits, and the command asks which it is.
+			linear := rule.Hash != Java && count&(count-1) == 0
+			if left := evidence.Rules(); !slices.Contains(left, rule) || len(left) > 1 && !linear || !evidence.Proves(rule) {
 				t.Fatalf("the evidence leaves %v", evidence.Rules())
 			}
 			before, from := slices.Clone(logs), count
