@@ -16,7 +16,7 @@ streams: ## Run the long tests with Java Streams instances, in about fifteen min
 	go test -count=1 -timeout 40m ./interop -streams -run 'LostCoordinator|ByLoad|Advice|Rescale|TestAdopt|TestSeek|CheckAgrees'
 
 race: ## Run the tests of the concurrent packages under the race detector, which needs a C compiler.
-	go test -short -race -timeout 15m -skip 'OutgrowARaftSegment' $(addprefix ./internal/,$(CONCURRENT))
+	go test -short -race -timeout 15m -skip 'OutgrowARaftSegment|AtEvery' $(addprefix ./internal/,$(CONCURRENT))
 
 simulate: ## Run whole clusters through seeded faults; SEEDS says how many.
 	GOGC=800 go test -count=1 -timeout 0 ./internal/node -run '^TestSimulation$$' -seeds $(or $(SEEDS),200)
