@@ -122,3 +122,10 @@ func TestARenumberedStoreIsRefusedAfterAFullStop(t *testing.T) {
 	a.counts("filter=true", "store="+unnamedStore, "join=true")
 	expectParts(t, a.fails("store="+unnamedStore, "join=true"), `becomes "app-KTABLE-FK-JOIN-SUBSCRIPTION-STATE-STORE-`)
 }
+
+func TestAStoreThatTakesAnothersNumberIsRefused(t *testing.T) {
+	a := startUnnamed(t)
+	a.counts()
+	expectParts(t, a.fails("rival=unnamed"), `"app-`+unnamedStore+`-changelog" becomes "app-KSTREAM-AGGREGATE-STATE-STORE-`, "Name the new stores")
+	a.counts("rival=named", "store="+unnamedStore)
+}

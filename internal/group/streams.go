@@ -25,6 +25,7 @@ func (s *Service) StreamsHeartbeat(ctx context.Context, h *streams.Heartbeat) (*
 func (s *Service) streamsHeartbeat(ctx context.Context, h *streams.Heartbeat) (resp *kmsg.StreamsGroupHeartbeatResponse, err error) {
 	err = s.do(ctx, h.Group, func(st *state, op *membership.Op) error {
 		e := st.groups[op.GroupID]
+		h.Describable = h.Version >= 1 && s.Descriptions().KeepsHistory()
 		h.Resumes = e != nil && len(e.offsets) > 0
 		g, err := find[*streams.Group](st, op.GroupID)
 		if err != nil && h.Joins() {

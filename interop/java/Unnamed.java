@@ -1,18 +1,22 @@
 import java.util.Properties;
 import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.common.utils.Bytes;
 import org.apache.kafka.streams.KafkaStreams;
 import org.apache.kafka.streams.StreamsBuilder;
 import org.apache.kafka.streams.errors.StreamsUncaughtExceptionHandler.StreamThreadExceptionResponse;
+import org.apache.kafka.streams.kstream.KGroupedStream;
 import org.apache.kafka.streams.kstream.KStream;
 import org.apache.kafka.streams.kstream.KTable;
 import org.apache.kafka.streams.kstream.Materialized;
 import org.apache.kafka.streams.kstream.Repartitioned;
+import org.apache.kafka.streams.state.KeyValueStore;
 
 /**
  * Counts by key, and leaves the store's name to the client.
  *
  * <p>Usage: {@code Unnamed SETTING=VALUE...}. These settings choose the build: {@code filter} and
- * {@code repartition=PARTITIONS} go ahead of the count, {@code store} names it, and {@code join}
+ * {@code repartition=PARTITIONS} go ahead of the count, as does a second count with {@code rival=named}
+ * or {@code rival=unnamed}. {@code store} names it, and {@code join}
  * makes it one side of a foreign-key join. With {@code poison} it dies on a record of that value,
  * and with {@code describe} it only prints its topology.
  */
@@ -40,6 +44,12 @@ public final class Unnamed {
         }
         if (settings.containsKey("repartition")) {
             events = events.repartition(Repartitioned.numberOfPartitions(Integer.parseInt(settings.getProperty("repartition"))));
+        }
+        if (settings.containsKey("rival")) {
+            Materialized<String, Long, KeyValueStore<Bytes, byte[]>> name = Materialized.as("rival");
+            KGroupedStream<String, String> grouped = events.groupByKey();
+            (settings.getProperty("rival").equals("named") ? grouped.count(name) : grouped.count())
+                    .toStream().mapValues(count -> count.toString()).to(id + "-joined");
         }
         KTable<String, Long> counts = settings.containsKey("store")
                 ? events.groupByKey().count(Materialized.as(settings.getProperty("store")))

@@ -113,6 +113,7 @@ type session struct {
 	// grantedAt is set from a grant of tasks until the member reports having them.
 	grantedAt time.Time
 	pacing
+	vetting
 	link     link
 	reported reported
 }

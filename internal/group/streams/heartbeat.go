@@ -59,6 +59,7 @@ func (g *Group) Heartbeat(op *membership.Op, h *Heartbeat) (*kmsg.StreamsGroupHe
 	}
 	g.noteShutdown(op, h)
 	g.noteReport(op, m, h)
+	g.vet(op, m, h)
 	g.raiseEpoch(op, append(causes, g.noteChanges(op)...))
 	g.assign(op)
 
@@ -134,6 +135,11 @@ func (g *Group) checkTopology(op *membership.Op, h *Heartbeat, m *member) (*vers
 	g.resolve(op, v, &h.caller)
 	if v.err != nil {
 		return nil, v.err
+	}
+	if m != nil && m.id == h.MemberID {
+		if err := g.checkDisplaced(op, h, m); err != nil {
+			return nil, err
+		}
 	}
 	if h.Joins() {
 		return v, g.admit(op, h, v, m)
@@ -233,6 +239,8 @@ func (g *Group) statuses(op *membership.Op, m *member, h *Heartbeat) []status {
 	}
 	if cause := g.delayCause(op); cause != "" {
 		add(statusAssignmentDelayed, cause)
+	} else if m.beingVetted() {
+		add(statusAssignmentDelayed, "the topology has unnamed stores of one kind, so the broker waits for its description to see that they have kept their numbers")
 	}
 	switch resolution := m.version.resolution; resolution.Readiness {
 	case topology.Ready:

@@ -36,6 +36,8 @@ func (g *Group) reconcile(op *membership.Op, m *member, h *Heartbeat) bool {
 		if m.State == unrevoked {
 			next.Epoch = min(m.Epoch+1, g.AssignmentEpoch)
 		}
+	} else if m.beingVetted() {
+		next.State = unreleased
 	} else if next.Assigned = g.grant(m, kept, want); !next.Assigned.equal(want) {
 		next.State = unreleased
 	}

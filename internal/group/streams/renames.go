@@ -56,9 +56,20 @@ func (g *Group) checkRenames(op *membership.Op, h *Heartbeat, v *version) error 
 	if g.Hold != nil {
 		return nil // It cannot run yet, and joins again afterwards.
 	}
+	return g.checkLoss(op, h, v, g.renames(op, h, v), "Stop every instance and carry the state over with `millrace streams adopt`, or give each its old name")
+}
+
+// checkDisplaced refuses a member whose graph has shown one store under another's number.
+func (g *Group) checkDisplaced(op *membership.Op, h *Heartbeat, m *member) error {
+	return g.checkLoss(op, h, m.version, m.displaced, "Name the new stores, and give each of the others its old name")
+}
+
+// checkLoss refuses v if the renames concern topics that hold anything. Keep is the
+// remedy that keeps the state.
+func (g *Group) checkLoss(op *membership.Op, h *Heartbeat, v *version, renames []topology.Rename, keep string) error {
 	var pairs, holding, named []string
 	var unknown []membership.Topic
-	for _, rename := range g.renames(op, h, v) {
+	for _, rename := range renames {
 		harmful := false
 		for _, name := range rename.AtStake() {
 			topic, exists := op.Metadata.Topic(name)
@@ -79,7 +90,7 @@ func (g *Group) checkRenames(op *membership.Op, h *Heartbeat, v *version) error 
 		return g.refuse(op, h, v, named,
 			"renames stores or repartition topics that hold state or unread records, so its results would be wrong",
 			summarize(pairs, shown),
-			"Stop every instance and carry the state over with `millrace streams adopt`, or give each its old name (Materialized.as, Grouped.as and the like: the topic's name without the application id and the suffix), "+
+			keep+" (Materialized.as, Grouped.as and the like: the topic's name without the application id and the suffix), "+
 				"or start over with `millrace streams reset`, or give that state up by deleting "+summarize(slices.Compact(holding), shown))
 	case len(unknown) == 0:
 		return nil

@@ -36,6 +36,8 @@ type Heartbeat struct {
 	caller Caller
 	// Resumes is set if the group has committed offsets.
 	Resumes bool
+	// Describable is set if the member can send its processor graph, and it would be kept.
+	Describable bool
 	// Holding answers an Inquiry: whether each topic holds state or unread records.
 	// A topic that could not be read is absent.
 	Holding map[string]bool

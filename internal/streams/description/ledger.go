@@ -12,6 +12,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/storage/codec"
 	"github.com/millrace-io/millrace/internal/streams/topology"
+	"github.com/millrace-io/millrace/topologystore"
 )
 
 // What a stored or failed epoch is when it is not a topology epoch.
@@ -60,6 +61,8 @@ type Group struct {
 	HasMember     func(id string) bool
 	// Sender, if set, tells a member's process and, if it may be stored, its version.
 	Sender func(id string) (process string, version topology.Version)
+	// Vet, if set, reports whether the built-in store may keep a member's description.
+	Vet func(id string, d *topologystore.Description) bool
 	// Write stores a record and applies it to the Ledger. A nil value deletes it.
 	Write func(key string, value []byte)
 	Room  int // The bytes that the operation may still write.
@@ -95,6 +98,18 @@ func (l *Ledger) Keys() []string {
 
 // IsZero reports whether the ledger has no record.
 func (l *Ledger) IsZero() bool { return l.marks == nil && len(l.descriptions) == 0 }
+
+// HasHistory reports whether the built-in store has a description.
+func (l *Ledger) HasHistory() bool { return len(l.current().History) > 0 }
+
+// Latest returns the built-in store's last description, which is empty if there is none.
+func (l *Ledger) Latest() *topologystore.Description {
+	d := new(topologystore.Description)
+	if history := l.current().History; len(history) > 0 {
+		_ = codec.DecodeInto(l.descriptions[history[len(history)-1].Hash], d) // keep encoded it.
+	}
+	return d
+}
 
 func (l *Ledger) current() marks {
 	if l.marks == nil {

@@ -39,6 +39,9 @@ type Service struct {
 	calls atomic.Int32
 }
 
+// KeepsHistory reports whether the built-in store is in use.
+func (s *Service) KeepsHistory() bool { return s != nil && s.Store == nil }
+
 // Outcomes counts one kind of use of the store.
 type Outcomes struct{ Successes, Errors atomic.Int64 }
 
@@ -71,6 +74,9 @@ func (s *Service) Push(ctx context.Context, req *kmsg.StreamsGroupTopologyDescri
 			return malformed
 		}
 		if outcome = s.checkSize(d, len(encoded), g.Room-len(req.Group)*3-marksBytes); outcome == nil && s.Store == nil {
+			if g.Vet != nil && !g.Vet(req.MemberID, d) {
+				return nil // The member's next heartbeat learns why.
+			}
 			g.keep(encoded, req.MemberID)
 		} else {
 			g.mark(func(m *marks) { m.Stored = uncertain })

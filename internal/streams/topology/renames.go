@@ -38,7 +38,7 @@ func (r Rename) String() string { return fmt.Sprintf("%q becomes %q", r.Old, r.N
 //
 // A topology tells only which subtopology has a topic. So if a store of the same
 // kind is added to or removed from that subtopology, and takes over a number that
-// was in use, it cannot be seen.
+// was in use, only Displaced can see it.
 func Renames(older, newer *Topology) []Rename {
 	before, after := placesOf(older, newer)
 	return slices.Concat(
