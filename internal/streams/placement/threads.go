@@ -215,11 +215,12 @@ func (d *threads) evenOnce() bool {
 }
 
 // spareTask finds the task in from whose move to the other hand leaves the two
-// most alike, or -1 if that member can run none of them.
+// most alike, or -1 if that member can run none of them. Of equals it takes the
+// last, as Kafka does, whose own tests count on that.
 func (d *threads) spareTask(from, to *hand) int {
 	best, bestKind, bestPool := -1, 0, 0
-	for i, t := range from.tasks {
-		if i > 0 && d.m.tasks[t].pool == d.m.tasks[from.tasks[i-1]].pool || !d.m.canRun(to.member, t) {
+	for i, t := range slices.Backward(from.tasks) {
+		if i+1 < len(from.tasks) && d.m.tasks[t].pool == d.m.tasks[from.tasks[i+1]].pool || !d.m.canRun(to.member, t) {
 			continue
 		}
 		if kind, pool := d.surplus(from, to, t); best < 0 || cmp.Or(kind-bestKind, pool-bestPool) > 0 {
