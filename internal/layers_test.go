@@ -20,7 +20,7 @@ const module = "github.com/millrace-io/millrace"
 
 // layers lists every package. Each may import only those after it.
 var layers = strings.Fields(`
-	cli
+	cli sandbox
 	node
 	api
 	admin admin/console admin/action admin/inspect admin/diagram

@@ -93,11 +93,8 @@ func startCluster(t testing.TB, settings []string) ([]*millrace.Broker, error) {
 }
 
 func start(ctx context.Context, t testing.TB, dir string, settings []string) (*millrace.Broker, error) {
-	set := map[string]string{
-		"listeners":                        "PLAINTEXT://" + anyPort,
-		"group.initial.rebalance.delay.ms": "0", "group.streams.initial.rebalance.delay.ms": "0",
-		config.SyncSetting: config.SyncValue(false), // Nothing here outlives its test.
-	}
+	set := config.ForTests()
+	set["listeners"] = "PLAINTEXT://" + anyPort
 	for _, setting := range settings {
 		name, value, ok := strings.Cut(setting, "=")
 		if !ok {

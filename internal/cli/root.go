@@ -36,7 +36,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(serveCommand(), streamsCommand(), topicCommand(), groupCommand(), clusterCommand(), repairCommand(), configCommand(), versionCommand())
+	root.AddCommand(serveCommand(), streamsCommand(), topicCommand(), groupCommand(), clusterCommand(), repairCommand(), configCommand(), versionCommand(),
+		healthCommand(), sandboxCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,6 +15,7 @@ import (
 func serveCommand() *cobra.Command {
 	var settings settingFlags
 	var level slog.Level
+	var supervised bool
 	cmd := &cobra.Command{
 		Use:   "serve [FILE]",
 		Short: "Run a node",
@@ -27,6 +29,12 @@ names. Flags win over KAFKA_* variables, which win over the file.`,
   millrace serve --config server.properties`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if supervised {
+				go func() {
+					<-inputEnded(cmd)
+					os.Exit(1)
+				}()
+			}
 			cfg, err := settings.load(args)
 			if err != nil {
 				return err
@@ -37,6 +45,8 @@ names. Flags win over KAFKA_* variables, which win over the file.`,
 	}
 	settings.addTo(cmd)
 	cmd.Flags().TextVar(&level, "log-level", slog.LevelInfo, "the lowest `level` to log: debug, info, warn or error")
+	cmd.Flags().BoolVar(&supervised, "supervised", false, "exit at once when standard input ends, as a sandbox's node must")
+	_ = cmd.Flags().MarkHidden("supervised")
 	return cmd
 }
 

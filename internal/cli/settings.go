@@ -32,6 +32,7 @@ func (f *settingFlags) addTo(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.console.Hosts, "console-host", nil, "another `name` that the console answers to; may be repeated")
 	flags.BoolVar(&f.console.Public, "console-public", false, "let the console listen beyond loopback even if nobody has to log in")
 	flags.BoolVar(&f.console.Proxied, "console-proxied", false, "let the console take passwords over plain HTTP, from a proxy that adds TLS")
+	flags.StringVar(&f.console.Monitor, "monitor", "", "a `host:port` that serves only health checks and metrics, with no login")
 	_ = cmd.MarkFlagFilename("config", "properties")
 	_ = cmd.MarkFlagDirname("data-dir")
 }

@@ -15,7 +15,7 @@ import (
 func Check(cfg *config.Node, console ConsoleOptions) error {
 	n := &Node{cfg: cfg, log: slog.New(slog.DiscardHandler)}
 	n.web.options = console
-	for _, step := range []func() error{n.readSecurity, n.placeConsole, n.checkDataDir} {
+	for _, step := range []func() error{n.readSecurity, n.placeConsole, n.checkMonitor, n.checkDataDir} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -19,7 +19,6 @@ import (
 	"github.com/millrace-io/millrace/internal/admin/console"
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/auth"
-	"github.com/millrace-io/millrace/internal/cluster/lifecycle"
 	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/metrics"
@@ -36,12 +35,15 @@ type ConsoleOptions struct {
 	Proxied bool
 	// Hosts are further names that browsers reach the console by.
 	Hosts []string
+	// Monitor, if set, is another address, with only the health checks and metrics.
+	Monitor string
 }
 
 // web is the node's console.
 type web struct {
 	options  ConsoleOptions
 	socket   net.Listener // Nil if there is no console.
+	monitor  net.Listener // Nil if there is none.
 	url      string
 	loopback bool
 	logins   []*auth.Listener
@@ -115,16 +117,22 @@ func (n *Node) bindConsole() error {
 // that waits for its quorum from a dead one.
 func (n *Node) startConsole() error {
 	w := &n.web
-	if w.socket == nil {
+	if w.socket == nil && w.monitor == nil {
 		return nil
 	}
 	w.requests, w.started = n.api.Meter(), time.Now()
 	cfg := console.Config{
 		NodeID: n.cfg.ID, Loopback: w.loopback, Hosts: w.options.Hosts, Files: fileShare(consoleSixteenths),
-		Inspector: n.inspector, Unready: n.unready, Metrics: n.writeMetrics, Logger: n.log,
+		Inspector: n.inspector, Unready: n.unready, Probes: n.probes(), Metrics: n.writeMetrics, Logger: n.log,
 	}
 	for _, l := range n.cfg.Listeners {
 		cfg.Hosts = append(cfg.Hosts, l.Advertised.Host)
+	}
+	if w.socket != nil && w.monitor != nil {
+		cfg.Files = (cfg.Files + 1) / 2
+	}
+	if n.startMonitor(cfg); w.socket == nil {
+		return nil
 	}
 	if len(w.logins) > 0 {
 		cfg.Login, cfg.LoginDelay, cfg.Proxied = w.login, w.logins[0].FailureDelay, w.options.Proxied
@@ -144,22 +152,6 @@ func (w *web) login(user, password string) (auth.Principal, bool) {
 		}
 	}
 	return "", false
-}
-
-func (n *Node) unready() error {
-	c := &n.control
-	switch {
-	case c.leaving.Load() || n.Err() != nil:
-		return errors.New("the node is stopping")
-	case c.quorum.Controller().ID < 0:
-		return errors.New("the quorum has no leader that this node can reach")
-	case !n.web.joined.Load():
-		return errors.New("the node is joining its cluster")
-	case n.cfg.IsBroker && (c.lifecycle.State() != lifecycle.Running || !c.quorum.Image().Broker(n.cfg.ID).Active()):
-		return errors.New("the broker is fenced or not registered")
-	default:
-		return nil
-	}
 }
 
 func (n *Node) inspector(caller auth.Caller) (*inspect.Inspector, error) {

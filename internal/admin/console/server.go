@@ -51,6 +51,9 @@ type Config struct {
 	Inspector func(auth.Caller) (*inspect.Inspector, error)
 	// Unready returns why the node should get no clients, or nil.
 	Unready func() error
+	Probes  []Probe
+	// MonitorOnly leaves out all but the health checks and metrics.
+	MonitorOnly bool
 	// Metrics writes those of the node's own that the caller may see.
 	Metrics func(context.Context, auth.Caller, *metrics.Page)
 	Logger  *slog.Logger
@@ -113,7 +116,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	h.Set("Cross-Origin-Resource-Policy", "same-origin")
 	h.Set("Referrer-Policy", "no-referrer")
 	h.Set("Cache-Control", "no-store")
-	if !s.expects(r.Host) {
+	if scraped := s.cfg.MonitorOnly && !s.cfg.Loopback; !scraped && !s.expects(r.Host) {
 		http.Error(w, "the console does not answer to that host name; add it with --console-host", http.StatusMisdirectedRequest)
 		return
 	}
@@ -125,6 +128,12 @@ func (s *Server) newRoutes() *http.ServeMux {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", s.readyz)
 	mux.Handle("GET /metrics", s.loggedIn(s.limited(s.metrics)))
+	for _, probe := range s.cfg.Probes {
+		mux.Handle("GET "+probe.Path, probe)
+	}
+	if s.cfg.MonitorOnly {
+		return mux
+	}
 	mux.Handle("GET /{$}", s.loggedIn(asset))
 	mux.Handle("GET /assets/{name}", s.loggedIn(asset))
 	s.addAPI(mux)

@@ -31,6 +31,9 @@ const ClientHost = "client"
 // ConsolePort follows a node's Host in the address of its console.
 const ConsolePort = ":9080"
 
+// MonitorPort does so for the port with only health checks and metrics.
+const MonitorPort = ":9081"
+
 const startTimeout = 2 * time.Minute
 
 // Cluster is a set of nodes, numbered from 1, that stops with its test.
@@ -143,7 +146,7 @@ func (c *Cluster) with(id int32, edit func(*machine)) {
 func (c *Cluster) TryStart(ctx context.Context, id int32, settings ...string) (err error) {
 	options := node.Options{Logger: slog.New(slog.NewTextHandler(&c.logs, nil)).With("node", id), DescriptionStore: c.DescriptionStore, Reads: c.Reads}
 	if c.Console {
-		options.Console = node.ConsoleOptions{Address: Host(id) + ConsolePort, Public: true, Proxied: true}
+		options.Console = node.ConsoleOptions{Address: Host(id) + ConsolePort, Monitor: Host(id) + MonitorPort, Public: true, Proxied: true}
 	}
 	c.with(id, func(m *machine) {
 		maps.Copy(m.settings, parse(settings))

@@ -1,0 +1,6 @@
+//go:build !unix
+
+package sandbox
+
+// Detach has nothing to do where there are no process groups.
+func Detach() {}
