@@ -12,19 +12,65 @@ const descriptionType = membership.StreamsRecords + 50
 
 // Descriptions returns the group as package description needs it, for one operation.
 func (g *Group) Descriptions(op *membership.Op) description.Group {
-	return description.Group{
+	d := description.Group{
 		Ledger: &g.descriptions, Now: op.Now, TopologyEpoch: g.TopologyEpoch, Empty: g.Empty(), Room: op.Room(),
 		HasMember: func(id string) bool { return g.members[id] != nil },
-		Sender: func(id string) (string, topology.Version) {
-			if !g.cluster.Upgraded() {
-				return g.members[id].Process, ""
-			}
-			return g.members[id].Process, g.members[id].Version
-		},
-		Vet: func(id string, graph *topologystore.Description) bool { return g.vetGraph(op, g.members[id], graph) },
+		Vet:       func(id string, graph *topologystore.Description) bool { return g.vetGraph(op, g.members[id], graph) },
 		Write: func(key string, value []byte) {
 			op.Write(membership.Record{Type: descriptionType, Key: key, Value: value})
 		},
+	}
+	if g.cluster.Upgraded() {
+		d.Builds = memberBuilds{g, op}
+	}
+	return d
+}
+
+// build is a topology, and the hash of a description of its processors.
+type build struct {
+	version topology.Version
+	hash    string
+}
+
+// memberBuilds implements description.Builds.
+type memberBuilds struct {
+	g  *Group
+	op *membership.Op
+}
+
+func (b memberBuilds) Current() topology.Version { return b.g.Current }
+func (b memberBuilds) Runs(hash string) bool     { return b.g.builds[build{b.g.Current, hash}] > 0 }
+
+func (b memberBuilds) Sent(member, hash string) topology.Version {
+	record := b.g.members[member].memberRecord
+	if record.Described != hash {
+		record.Described = hash
+		write(b.op, memberType, member, record)
+	}
+	return record.Version
+}
+
+// describers returns, by process, the member that has sent its description.
+func (g *Group) describers() map[string]*member {
+	describers := make(map[string]*member)
+	for _, m := range g.sortedMembers() {
+		if m.Described != "" {
+			describers[m.Process] = m
+		}
+	}
+	return describers
+}
+
+// presumeAsked keeps a new coordinator from asking processes again, but for those whose
+// build it could learn by that.
+func (g *Group) presumeAsked() {
+	describers, learns := g.describers(), g.cluster.Upgraded() && g.descriptions.HasHistory()
+	for _, m := range g.sortedMembers() {
+		if describer := describers[m.Process]; describer != nil {
+			g.descriptions.Presume(m.Process, describer.id)
+		} else if !learns {
+			g.descriptions.Presume(m.Process, m.id)
+		}
 	}
 }
 

@@ -52,10 +52,12 @@ type Group struct {
 	members      map[string]*member
 	departures   map[string]departureRecord // By process.
 	descriptions description.Ledger
+	timeline
 
 	// Indexes that keep a heartbeat's cost apart from the group's size.
 	instances      map[string]*member
 	processes      map[string]int // Members of each.
+	builds         map[build]int  // Members that have described each.
 	stableAt       map[int32]int  // Stable members at each epoch.
 	busyMembers    int            // Members with tasks in the latest step.
 	endpointCount  int            // Members with an endpoint.
@@ -76,7 +78,6 @@ type processTask struct {
 type volatile struct {
 	settings settings
 	planner
-	timeline
 	gauge
 
 	instanceReports map[string]reported // By process.
@@ -130,6 +131,7 @@ func New(cluster Cluster) *Group {
 		departures:     make(map[string]departureRecord),
 		instances:      make(map[string]*member),
 		processes:      make(map[string]int),
+		builds:         make(map[build]int),
 		stableAt:       make(map[int32]int),
 		activeHolders:  make(map[Task]int),
 		processHolders: make(map[processTask]int),
@@ -168,7 +170,7 @@ func (g *Group) Summary() membership.Summary {
 
 // Exists implements membership.Group.
 func (g *Group) Exists() bool {
-	return g.records != 0 || len(g.versions)+len(g.members)+len(g.departures) > 0 || !g.descriptions.IsZero()
+	return g.records != 0 || len(g.versions)+len(g.members)+len(g.departures)+len(g.rebalances) > 0 || !g.descriptions.IsZero()
 }
 
 // Empty implements membership.Group.
@@ -183,12 +185,12 @@ func (g *Group) Loaded(op *membership.Op) {
 	for _, m := range g.sortedMembers() {
 		m.reportLost, m.grantedAt = m.ReportsOffsets, op.Now
 		g.extendSession(op, m)
-		g.descriptions.Presume(m.Process, m.id)
 		if m.State == unrevoked {
 			g.awaitRevocation(op, m)
 		}
 		g.moving = g.moving || !m.Step.equal(m.Goal)
 	}
+	g.presumeAsked()
 	if g.restoreGoal(); g.moving {
 		g.scheduleStep(op, stepInterval)
 	}
@@ -203,6 +205,7 @@ func (g *Group) Delete(op *membership.Op) {
 	for _, key := range g.descriptions.Keys() {
 		erase(op, key, descriptionType)
 	}
+	g.trimTimeline(op, 0)
 	erase(op, "", groupType)
 }
 

@@ -156,7 +156,7 @@ func TestTimelineIsBounded(t *testing.T) {
 		w.settle(t, threads)
 	}
 	rebalances := w.Group().rebalances
-	if last := rebalances[len(rebalances)-1]; len(rebalances) != keptRebalances || last.Causes[0] != `member "v99" left` || last.Ended.IsZero() {
+	if last := rebalances[len(rebalances)-1]; len(rebalances) != keptRebalances || last.Causes[0] != `member "v99" left` || last.Ended == nil {
 		t.Fatalf("%d rebalances, ending in %+v", len(rebalances), last)
 	}
 }

@@ -143,6 +143,11 @@ func durable(g *Group) string {
 	for _, v := range g.history() {
 		fmt.Fprintln(&b, v.id, *v.Topology, v.FirstSeen, v.layout, v.members, v.departed)
 	}
+	for _, r := range g.rebalances {
+		if r.stored {
+			fmt.Fprintln(&b, r.number, r.Started, r.Ended != nil, r.Causes, r.Moves, r.MoveCount, r.Threads, r.Topics)
+		}
+	}
 	for _, m := range g.sortedMembers() {
 		fmt.Fprintf(&b, "%s %x %v %v %s\n", m.id, codec.Encode(m.memberRecord), m.assignmentRecord, m.targetRecord, m.version.id)
 	}

@@ -41,6 +41,9 @@ func (g *Group) join(op *membership.Op, h *Heartbeat, m *member, v *version) (_ 
 			g.rename(op, m, h.MemberID)
 		}
 	}
+	if m == nil || m.id != h.MemberID || record.Version != v.id {
+		record.Described = ""
+	}
 	record.Version, record.TopologyEpoch, record.Endpoint, record.ReportsOffsets = v.id, h.Topology.Epoch, nil, false
 	causes = append(causes, g.updateMember(op, h, record)...)
 	joined := g.members[h.MemberID]
@@ -163,6 +166,7 @@ func (g *Group) expel(op *membership.Op, m *member, how string) string {
 		g.raiseEndpointEpoch(op)
 	}
 	g.noteDeparture(op, m)
+	g.noteLeaver(m)
 	g.erase(op, m)
 	return cause
 }

@@ -3,9 +3,8 @@ package streams
 import (
 	"cmp"
 	"maps"
-	"net"
+	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/millrace-io/millrace/internal/group/membership"
@@ -31,18 +30,25 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 		Epoch: g.Epoch, AssignmentEpoch: g.AssignmentEpoch, Moving: g.moving,
 		Assignor: g.settings.assignor, Standbys: g.settings.Standbys, AcceptableLag: g.settings.AcceptableLag,
 		Advice: g.currentAdvice(), Problems: append(g.problems(op), g.operationProblems(op)...), Refusal: g.refusal, LeftBehind: g.leftBehind(op, g.history()),
-		// Later appends to an entry's lists do not show through the copy.
-		Rebalances: slices.Clone(g.rebalances),
 	}
-	history, topics := g.history(), slices.Collect(maps.Keys(g.named))
+	var topics []string
+	for _, r := range g.rebalances {
+		app.Rebalances, topics = append(app.Rebalances, r.describe()), append(topics, r.Topics...)
+	}
+	history := g.releases()
 	for i, v := range history {
 		topics = append(topics, v.topics()...)
 		described := overview.Version{
 			Version: string(v.id), FirstSeen: time.UnixMilli(v.FirstSeen), Current: v.id == g.Current,
-			Members: v.members, Subtopologies: v.outline(),
+			Members: v.members, Subtopologies: v.outline(), Replaced: string(v.layout.Replaced),
 		}
-		if i > 0 {
-			described.Changes = topology.Compare(history[i-1].Topology, v.Topology).Changes
+		if v.layout.Since != 0 {
+			described.Since = time.UnixMilli(v.layout.Since)
+		} else if i > 0 {
+			described.Replaced = string(history[i-1].id)
+		}
+		if replaced := g.versions[topology.Version(described.Replaced)]; replaced != nil {
+			described.Changes = topology.Compare(replaced.Topology, v.Topology).Changes
 		}
 		if app.Versions = append(app.Versions, described); described.Current {
 			app.Subtopologies, app.TopicSettings = described.Subtopologies, v.Topology.TopicSettings()
@@ -58,21 +64,33 @@ func (g *Group) Overview(op *membership.Op, extents Extents) *Overview {
 	for _, p := range g.progress {
 		view.progress[copyID{p.Member, p.Task}] = p
 	}
-	descriptions := g.Descriptions(op)
+	describers := g.describers()
 	for _, m := range g.sortedMembers() {
-		instance := overview.Instance{Process: m.Process, Host: m.ClientHost, Rack: m.Rack, Tags: m.Tags}
-		if e := m.Endpoint; e != nil {
-			instance.Endpoint = net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
-		}
+		instance := overview.Instance{Process: m.Process, Host: m.ClientHost, Rack: m.Rack, Tags: m.Tags, Endpoint: m.Endpoint.address()}
 		described := overview.Member{
 			ID: m.id, InstanceID: m.InstanceID, ClientID: m.ClientID, Epoch: m.Epoch, Version: string(m.Version),
 			Departed: m.departed(), Tasks: view.tasks(m),
 		}
-		instance.Build = description.BuildID(m.Version, descriptions.SentBy(m.Process))
+		if instance.Build = description.BuildID(m.Version, ""); describers[m.Process] != nil {
+			instance.Build = description.BuildID(describers[m.Process].Version, describers[m.Process].Described)
+		}
 		g.addFigures(op.Now, m, &instance, &described)
 		app.AddMember(instance, described)
 	}
 	return &Overview{g.state(), app, topics}
+}
+
+// releases returns the versions in the order in which each last became the current one.
+func (g *Group) releases() []*version {
+	rank := func(v *version) int64 {
+		if v.id == g.Current {
+			return math.MaxInt64
+		}
+		return v.layout.Since
+	}
+	history := g.history()
+	slices.SortStableFunc(history, func(a, b *version) int { return cmp.Compare(rank(a), rank(b)) })
+	return history
 }
 
 // outline has the task counts from when the version was last ready.

@@ -15,12 +15,13 @@ import (
 // The record types, with what completes their keys. Times are Unix milliseconds.
 const (
 	groupType      = membership.StreamsRecords + 0
-	topologyType   = membership.StreamsRecords + 1 // Version.
-	layoutType     = membership.StreamsRecords + 2 // Version.
-	memberType     = membership.StreamsRecords + 3 // Member id.
-	assignmentType = membership.StreamsRecords + 4 // Member id.
-	targetType     = membership.StreamsRecords + 5 // Member id.
-	departureType  = membership.StreamsRecords + 6 // Process id.
+	topologyType   = membership.StreamsRecords + 1  // Version.
+	layoutType     = membership.StreamsRecords + 2  // Version.
+	memberType     = membership.StreamsRecords + 3  // Member id.
+	assignmentType = membership.StreamsRecords + 4  // Member id.
+	targetType     = membership.StreamsRecords + 5  // Member id.
+	departureType  = membership.StreamsRecords + 6  // Process id.
+	rebalanceType  = membership.StreamsRecords + 10 // Its number, in decimal.
 )
 
 type groupRecord struct {
@@ -57,6 +58,9 @@ type layoutRecord struct {
 	// Tasks and Partitions are from the last time that the version was ready.
 	Tasks      map[string]int32 `cbor:"5,keyasint,omitempty"`
 	Partitions map[string]int32 `cbor:"6,keyasint,omitempty"`
+	// Since is when it last became the current one, in place of Replaced; from cluster version 2.
+	Since    int64            `cbor:"20,keyasint,omitempty"`
+	Replaced topology.Version `cbor:"21,keyasint,omitempty"`
 }
 
 // Endpoint is where a process serves interactive queries.
@@ -78,6 +82,8 @@ type memberRecord struct {
 	Tags             map[string]string `cbor:"10,keyasint,omitempty"`
 	// ReportsOffsets is false for clients before 4.4, which cannot warm tasks up.
 	ReportsOffsets bool `cbor:"11,keyasint,omitempty"`
+	// Described is the hash of the description that it sent for its process, from cluster version 2 on.
+	Described string `cbor:"12,keyasint,omitempty"`
 }
 
 // samePlace reports whether placement would treat both alike.
@@ -182,6 +188,8 @@ func (g *Group) Apply(r membership.Record) error {
 		return g.applyToMember(r)
 	case descriptionType:
 		return g.descriptions.Apply(r.Key, r.Value)
+	case rebalanceType:
+		return g.applyRebalance(r)
 	case departureType:
 		if r.Value == nil {
 			delete(g.departures, r.Key)
@@ -235,6 +243,9 @@ func (g *Group) index(m *member, sign int) {
 		point(g.instances, m.InstanceID, m, sign)
 	}
 	count(g.processes, m.Process, sign)
+	if m.Described != "" {
+		count(g.builds, build{m.Version, m.Described}, sign)
+	}
 	if m.State == stable {
 		count(g.stableAt, m.Epoch, sign)
 	}
@@ -289,5 +300,10 @@ func (g *Group) tidyVersion(v *version) {
 func (g *Group) update(op *membership.Op, change func(*groupRecord)) {
 	next := g.groupRecord
 	change(&next)
+	if v := g.versions[next.Current]; v != nil && next.Current != g.Current && g.cluster.Upgraded() {
+		layout := v.layout
+		layout.Since, layout.Replaced = op.Now.UnixMilli(), g.Current
+		write(op, layoutType, string(v.id), layout)
+	}
 	write(op, groupType, "", next)
 }

@@ -272,7 +272,7 @@ func (g *Group) admit(op *membership.Op, h *Heartbeat, v *version, m *member) er
 		if m != nil && m.version == other && !m.departed() {
 			running--
 		}
-		if running == 0 {
+		if running == 0 || g.givesWay(op, other, v) {
 			continue
 		}
 		topics := slices.Concat(other.topics(), v.topics())
@@ -287,6 +287,20 @@ func (g *Group) admit(op *membership.Op, h *Heartbeat, v *version, m *member) er
 		}
 	}
 	return nil
+}
+
+// givesWay reports whether live has never been able to start, and v may be its
+// correction. Two such builds that are both alive would evict each other for ever.
+func (g *Group) givesWay(op *membership.Op, live, v *version) bool {
+	stuck := func(v *version) bool {
+		return v.err == nil && (v.resolution.Readiness == topology.MissingSources || v.resolution.Readiness == topology.IncorrectlyPartitioned)
+	}
+	if live.hasRun() {
+		return false
+	}
+	g.resolve(op, live, nil)
+	connected := func(m *member) bool { return m.version == live && m.link.closed.IsZero() }
+	return stuck(live) && (!stuck(v) || !slices.ContainsFunc(g.sortedMembers(), connected))
 }
 
 func summarize(items []string, limit int) string {
@@ -312,8 +326,8 @@ func (g *Group) refuse(op *membership.Op, h *Heartbeat, v *version, topics []str
 	return invalid("%s", message)
 }
 
-// evictRivals removes the departed members, other than m, that could not return
-// once v is live.
+// evictRivals removes the members, other than m, that cannot stay once v is live:
+// those that have departed, or give way.
 func (g *Group) evictRivals(op *membership.Op, v *version, m *member) (causes []string) {
 	if v.members > 0 {
 		return nil
@@ -323,8 +337,12 @@ func (g *Group) evictRivals(op *membership.Op, v *version, m *member) (causes []
 			continue
 		}
 		for _, rival := range g.sortedMembers() {
-			if rival != m && rival.version == live {
+			switch {
+			case rival == m || rival.version != live:
+			case rival.departed():
 				causes = append(causes, g.expel(op, rival, "had left, and its topology was replaced"))
+			default:
+				causes = append(causes, g.expel(op, rival, "could not start, and its topology was replaced"))
 			}
 		}
 	}
@@ -373,6 +391,7 @@ func (g *Group) settleVersions(op *membership.Op, wereInUse []*version) {
 	if live := g.liveVersions(); len(live) > 0 && live[len(live)-1].id != g.Current {
 		g.update(op, func(r *groupRecord) { r.Current = live[len(live)-1].id })
 	}
+	g.Descriptions(op).Follow()
 	if left := g.leftBehind(op, wereInUse); len(left) > 0 {
 		op.Logger().Warn("a topology change left stores behind; delete their changelogs once you will not roll back",
 			"changelogs", left)

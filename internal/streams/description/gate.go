@@ -42,8 +42,8 @@ type gate struct {
 	pruneAt int
 	// awaited is the process that was last asked, until a push is settled.
 	awaited *string
-	// sent has what each process pushed.
-	sent map[string]push
+	// pusher is the member whose description a supplied store has.
+	pusher string
 }
 
 // Heartbeat is a successful one that could carry a request for the description.
@@ -69,6 +69,11 @@ func (s *Service) Solicit(g Group, h Heartbeat) (ask bool) {
 		// The request or the push was lost, and what is stored may be an older build's.
 		delete(g.asked, *g.awaited)
 		g.awaited = nil
+	}
+	if g.pusher != "" && !g.HasMember(g.pusher) {
+		// A supplied store has one description, which may have been a canary's.
+		delete(g.asked, h.Process)
+		g.pusher = ""
 	}
 	// Processors can change while topics do not, so each new process is asked.
 	speaker, known := g.asked[h.Process]

@@ -32,7 +32,8 @@ const marksKey = ""
 type marks struct {
 	Stored int32 `cbor:"1,keyasint"`
 	Failed int32 `cbor:"2,keyasint"`
-	// History lists the built-in store's descriptions, the last pushed last.
+	// History lists the built-in store's descriptions, in the order in which each last
+	// became the current one.
 	History []historyEntry `cbor:"3,keyasint,omitempty"`
 }
 
@@ -41,6 +42,9 @@ type historyEntry struct {
 	FirstSeenMs int64  `cbor:"2,keyasint"`
 	// Topology is the version that came with it, from cluster version 2 on.
 	Topology topology.Version `cbor:"3,keyasint,omitempty"`
+	// SinceMs is when it last became the current one, in place of the hash Replaced; likewise.
+	SinceMs  int64  `cbor:"4,keyasint,omitempty"`
+	Replaced string `cbor:"5,keyasint,omitempty"`
 }
 
 // Ledger is what one group knows of its descriptions. The zero value is empty.
@@ -59,10 +63,10 @@ type Group struct {
 	TopologyEpoch int32
 	Empty         bool
 	HasMember     func(id string) bool
-	// Sender, if set, tells a member's process and, if it may be stored, its version.
-	Sender func(id string) (process string, version topology.Version)
 	// Vet, if set, reports whether the built-in store may keep a member's description.
 	Vet func(id string, d *topologystore.Description) bool
+	// Builds is nil before cluster version 2, and the last push then counts as current.
+	Builds Builds
 	// Write stores a record and applies it to the Ledger. A nil value deletes it.
 	Write func(key string, value []byte)
 	Room  int // The bytes that the operation may still write.
@@ -130,20 +134,25 @@ func (g Group) mark(change func(*marks)) {
 // doubt.
 func (g Group) keep(encoded []byte, member string) {
 	sum := sha256.Sum256(encoded)
-	entry := historyEntry{Hash: hex.EncodeToString(sum[:8]), FirstSeenMs: g.Now.UnixMilli()}
-	history := slices.Clone(g.current().History)
-	if i := slices.IndexFunc(history, func(e historyEntry) bool { return e.Hash == entry.Hash }); i >= 0 {
-		entry = history[i]
-		history = slices.Delete(history, i, i+1)
-	} else {
-		g.Write(entry.Hash, encoded)
+	hash, history := hex.EncodeToString(sum[:8]), slices.Clone(g.current().History)
+	i := slices.IndexFunc(history, func(e historyEntry) bool { return e.Hash == hash })
+	// An instance that starts beside others of its build, or of an older topology, is no release.
+	var version topology.Version
+	released := true
+	if g.Builds != nil {
+		released = i < 0 || !g.Builds.Runs(hash)
+		version = g.Builds.Sent(member, hash)
+		released = released && version == g.Builds.Current()
 	}
-	if g.Sender != nil {
-		var process string
-		process, entry.Topology = g.Sender(member)
-		g.noteSender(process, member, entry.Hash)
+	if i < 0 {
+		g.Write(hash, encoded)
+		i = max(len(history)-1, 0)
+		history = slices.Insert(history, i, historyEntry{Hash: hash, FirstSeenMs: g.Now.UnixMilli(), Topology: version})
 	}
-	if history = append(history, entry); len(history) > historyLength {
+	if released {
+		history = g.promote(history, i)
+	}
+	if len(history) > historyLength {
 		g.Write(history[0].Hash, nil)
 		history = history[1:]
 	}

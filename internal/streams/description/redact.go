@@ -6,8 +6,8 @@ import (
 	"github.com/millrace-io/millrace/topologystore"
 )
 
-// hiddenTopic cannot be a topic's name.
-const hiddenTopic = "(withheld)"
+// Withheld stands for a hidden topic, and cannot be a topic's name.
+const Withheld = "(withheld)"
 
 // Redact returns a copy of d without the names of hidden topics. A graph names
 // outputs and global stores' topics, which the group's topology does not.
@@ -19,11 +19,11 @@ func Redact(d *topologystore.Description, hidden func(topic string) bool) *topol
 		node.SourceTopics = slices.Clone(node.SourceTopics)
 		for i, topic := range node.SourceTopics {
 			if hidden(topic) {
-				node.SourceTopics[i] = hiddenTopic
+				node.SourceTopics[i] = Withheld
 			}
 		}
 		if node.SinkTopic != "" && hidden(node.SinkTopic) {
-			node.SinkTopic = hiddenTopic
+			node.SinkTopic = Withheld
 		}
 	}
 	shown := &topologystore.Description{Subtopologies: slices.Clone(d.Subtopologies), GlobalStores: slices.Clone(d.GlobalStores)}

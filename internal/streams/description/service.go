@@ -80,6 +80,9 @@ func (s *Service) Push(ctx context.Context, req *kmsg.StreamsGroupTopologyDescri
 			g.keep(encoded, req.MemberID)
 		} else {
 			g.mark(func(m *marks) { m.Stored = uncertain })
+			if outcome == nil {
+				g.pusher = req.MemberID
+			}
 		}
 		if outcome != nil || s.Store == nil {
 			s.settle(g, epoch, outcome)
@@ -162,6 +165,10 @@ type Version struct {
 	Description *topologystore.Description `json:"description"`
 	// Build is its BuildID.
 	Build string `json:"build,omitempty"`
+	// Since is when it last became the current one in place of another, and Replaced is
+	// that one's hash.
+	Since    time.Time `json:"since,omitzero"`
+	Replaced string    `json:"replaced,omitempty"`
 }
 
 // Current returns the description of a group's topology epoch, or nil.
@@ -173,7 +180,7 @@ func (s *Service) Current(ctx context.Context, groupID string) (*topologystore.D
 	return versions[0].Description, nil
 }
 
-// History returns a group's distinct descriptions, the last pushed last. A
+// History returns a group's distinct descriptions, the latest to become current last. A
 // supplied store has the current one at most.
 func (s *Service) History(ctx context.Context, groupID string) ([]Version, error) {
 	return s.read(ctx, groupID, true)
@@ -187,7 +194,7 @@ func (s *Service) read(ctx context.Context, groupID string, all bool) (versions 
 	epoch := none
 	err = s.With(ctx, groupID, func(g Group) error {
 		m := g.current()
-		if m.Stored == g.TopologyEpoch {
+		if n := len(m.History); m.Stored == g.TopologyEpoch && (n == 0 || s.Store != nil || g.describesCurrent(m.History[n-1])) {
 			epoch = m.Stored
 		}
 		if s.Store != nil || !all && epoch == none {
@@ -197,7 +204,14 @@ func (s *Service) read(ctx context.Context, groupID string, all bool) (versions 
 			m.History = m.History[max(len(m.History)-1, 0):]
 		}
 		for _, entry := range m.History {
-			versions = append(versions, Version{entry.Hash, time.UnixMilli(entry.FirstSeenMs), new(topologystore.Description), BuildID(entry.Topology, entry.Hash)})
+			version := Version{
+				Hash: entry.Hash, FirstSeen: time.UnixMilli(entry.FirstSeenMs), Description: new(topologystore.Description),
+				Build: BuildID(entry.Topology, entry.Hash), Replaced: entry.Replaced,
+			}
+			if entry.SinceMs != 0 {
+				version.Since = time.UnixMilli(entry.SinceMs)
+			}
+			versions = append(versions, version)
 			encoded = append(encoded, g.descriptions[entry.Hash])
 		}
 		return nil

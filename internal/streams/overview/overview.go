@@ -37,8 +37,7 @@ type Application struct {
 	// Refusal is the last changed topology that was turned away.
 	Refusal *Refusal `json:"refusal,omitempty"`
 	// LeftBehind names the changelogs of stores that no version in use has.
-	LeftBehind []string `json:"leftBehind,omitempty"`
-	// Rebalances are those since the coordinator took over.
+	LeftBehind []string    `json:"leftBehind,omitempty"`
 	Rebalances []Rebalance `json:"rebalances,omitempty"`
 }
 
@@ -131,8 +130,11 @@ type Version struct {
 	Current       bool          `json:"current"`
 	Members       int           `json:"members"`
 	Subtopologies []Subtopology `json:"subtopologies,omitempty"`
-	// Changes are from the version before it in the list.
-	Changes []topology.Change `json:"changes,omitempty"`
+	// Since is when it last became the current one, if that is known, and Replaced is the
+	// version before it then. Changes are from that one, if it is still kept.
+	Since    time.Time         `json:"since,omitzero"`
+	Replaced string            `json:"replaced,omitempty"`
+	Changes  []topology.Change `json:"changes,omitempty"`
 }
 
 // Refusal is a topology that was turned away.
@@ -246,6 +248,15 @@ type Rebalance struct {
 	CauseCount int      `json:"causeCount"`
 	Moves      []Move   `json:"moves,omitempty"`
 	MoveCount  int      `json:"moveCount"`
+	// Threads has, by id, the members that Moves name, which may have left since.
+	Threads map[string]Thread `json:"threads,omitempty"`
+}
+
+// Thread is what people know a member by.
+type Thread struct {
+	ClientID string `json:"clientId"`
+	Process  string `json:"process"`
+	Endpoint string `json:"endpoint,omitempty"`
 }
 
 // Move is an active task's change of owner.
