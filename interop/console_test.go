@@ -26,17 +26,35 @@ type consoleRun struct {
 	client  *kgo.Client
 }
 
-func newConsoleRun(t *testing.T) *consoleRun {
+// consoleCluster is not started yet. Its first node has a console.
+func consoleCluster(t *testing.T, nodes int) *harness.Cluster {
 	if harness.Subject() != harness.Millrace {
 		t.Skip("only Millrace has a console")
 	}
-	cluster := harness.NewCluster(t, harness.Options{Settings: map[string]string{
-		"group.streams.session.timeout.ms": "600000", "group.streams.max.session.timeout.ms": "600000",
+	cluster := harness.NewCluster(t, harness.Options{Nodes: nodes, Settings: map[string]string{
+		"group.streams.session.timeout.ms": "600000", "group.streams.max.session.timeout.ms": "600000", "offsets.topic.num.partitions": "3",
 		"group.streams.initial.rebalance.delay.ms": "0", "group.streams.acceptable.recovery.lag": "100",
 	}})
 	cluster.Node(1).Console = harness.FreeAddr(t)
+	return cluster
+}
+
+func newConsoleRun(t *testing.T, nodes int) *consoleRun {
+	cluster := consoleCluster(t, nodes)
 	cluster.Start()
-	return &consoleRun{newBrowser(t, cluster.Node(1).Console), cluster, cluster.Client(kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))}
+	return &consoleRun{newBrowser(t, "http://"+cluster.Node(1).Console+"/"), cluster, cluster.Client(kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))}
+}
+
+// commit takes an offset for each partition, or -1.
+func (r *consoleRun) commit(group, topic string, at ...int64) {
+	r.t.Helper()
+	var offsets kadm.Offsets
+	for partition, offset := range at {
+		if offset >= 0 {
+			offsets.AddOffset(topic, int32(partition), offset, -1)
+		}
+	}
+	r.check(r.cluster.Admin().CommitAllOffsets(r.t.Context(), group, offsets))
 }
 
 func (r *consoleRun) thread(group, id string, subtopologies ...string) *consoletest.Thread {
@@ -81,7 +99,7 @@ func (r *consoleRun) check(err error) {
 
 func TestConsoleShowsEveryPageLive(t *testing.T) {
 	t.Parallel()
-	r := newConsoleRun(t)
+	r := newConsoleRun(t, 1)
 	for _, page := range [][2]string{{"applications", "No Streams applications"}, {"topics", "No topics"}, {"flow", "No Streams applications"}, {"groups", "No groups"}} {
 		r.open(page[0], page[1])
 		r.shoot("empty-" + page[0])
@@ -89,6 +107,7 @@ func TestConsoleShowsEveryPageLive(t *testing.T) {
 
 	r.cluster.CreateTopics(4, map[string]string{"retention.ms": "86400000"}, "orders", "payments", "totals", "invoices", "shipments")
 	const tally = "@orders > read-orders > paid-only > total-by-customer+totals > to-stream > write-totals > @totals"
+	r.commit("tally", "orders", 0, 0, 0, 0)
 	old := r.thread("tally", "tally-0", strings.Replace(tally, "paid-only > ", "", 1), "@payments > read-payments > audit+audit")
 	r.settle(old)
 	r.check(old.Leave(t.Context()))
@@ -104,10 +123,8 @@ func TestConsoleShowsEveryPageLive(t *testing.T) {
 	legacy.Reticent = true
 	r.settle(legacy)
 	r.check(r.thread("tracking", "tracking-1", "@shipmnets > read > notify").Beat(t.Context()))
-	var offsets kadm.Offsets
-	offsets.AddOffset("invoices", 0, 3, -1)
 	r.produce("invoices", 80)
-	r.check(r.cluster.Admin().CommitAllOffsets(t.Context(), "archiver", offsets))
+	r.commit("archiver", "invoices", 3)
 
 	r.open("applications", "tally", "Moving tasks", "Not ready", "For shipmnets, did you mean shipments?")
 	r.produce("orders", 1234)
@@ -127,6 +144,7 @@ func TestConsoleShowsEveryPageLive(t *testing.T) {
 	if r.eval("window.sameDocument") != "true" {
 		t.Error("the page was loaded again")
 	}
+	r.shows(".plots", "rebalance", "peak")
 	r.shoot("application")
 
 	for _, page := range [][]string{
@@ -137,7 +155,7 @@ func TestConsoleShowsEveryPageLive(t *testing.T) {
 		{"topics", "orders", "1,434"},
 		{"topics/orders", "customer-2", "86400000"},
 		{"groups", "archiver", "classic", "streams"},
-		{"groups/archiver", "invoices", "17"},
+		{"groups/archiver", "invoices", "≥ 17", "nothing is committed"},
 		{"brokers", "Running", "leader"},
 	} {
 		r.open(page[0], page[1:]...)
@@ -147,7 +165,7 @@ func TestConsoleShowsEveryPageLive(t *testing.T) {
 
 func TestConsoleKeepsMarkupAsTextAndALargeGraphReadable(t *testing.T) {
 	t.Parallel()
-	r := newConsoleRun(t)
+	r := newConsoleRun(t, 1)
 	r.cluster.CreateTopics(1, nil, "in", "out")
 	hostile := r.thread(consoleMarkup, consoleMarkup, "@in > read > "+consoleMarkup+" > loop > "+consoleMarkup)
 	hostile.Description.Subtopologies[0].Nodes[0].Successors = []string{consoleMarkup, "<b>gone"}
@@ -155,7 +173,7 @@ func TestConsoleKeepsMarkupAsTextAndALargeGraphReadable(t *testing.T) {
 	record := &kgo.Record{Topic: "in", Key: []byte{0, 0xff}, Value: []byte(consoleMarkup), Headers: []kgo.RecordHeader{{Key: consoleMarkup}}}
 	r.check(r.client.ProduceSync(t.Context(), record).FirstErr())
 	escaped := url.PathEscape(consoleMarkup)
-	for _, page := range []string{"applications", "flow", "groups", "groups/" + escaped, "topics/in", "applications/" + escaped} {
+	for _, page := range []string{"applications", "flow", "groups", "groups/" + escaped, "topics/in?record=0-0", "applications/" + escaped} {
 		r.open(page, strings.ReplaceAll(consoleMarkup, "\n", `\n`))
 		if injected := r.eval("document.querySelectorAll('main :is(img, script, b)').length"); injected != "0" {
 			t.Errorf("%s made %s elements out of names", page, injected)
@@ -187,28 +205,42 @@ func TestConsoleKeepsMarkupAsTextAndALargeGraphReadable(t *testing.T) {
 	}
 	r.shoot("large")
 	wasLeft := r.eval(left)
-	if r.do(chromedp.DragAndDropXY(700, 500, 600, 450)); r.eval(left+" < "+wasLeft) != "true" {
+	if r.do(chromedp.DragAndDropXY(700, 800, 600, 750)); r.eval(left+" < "+wasLeft) != "true" {
 		t.Error("dragging did not pan the graph")
 	}
 	if r.do(chromedp.Click(chromedp.CSS(`[title="Fit the whole graph"]`))); r.eval(scale+" < 0.5") != "true" {
 		t.Error("Fit did not zoom out")
 	}
 	r.shoot("large-fitted")
-	r.do(chromedp.SendKeys(chromedp.CSS(".tools input"), "SINK-0000000199"))
+	r.click(".tools input")
+	r.press("SINK-0000000199")
 	r.shows(".node.match", "SINK-0000000199")
 	if r.eval(scale) != "1" {
 		t.Error("finding a node did not zoom in on it")
 	}
 }
 
+func TestConsoleShowsTheGraphOfAClientBefore44(t *testing.T) {
+	t.Parallel()
+	r := newConsoleRun(t, 1)
+	r.startGlossary(harness.Streams42)
+	r.open("applications/glossary", "has sent no description", "Stable")
+	r.shows(".node.topic", "lines", "definitions", "glossary-by-word-repartition")
+	r.shows(".canvas", "glossary-word-counts-changelog")
+	r.shoot("java-4.2")
+}
+
+func (r *consoleRun) startGlossary(jars harness.Jars) {
+	r.cluster.CreateTopics(4, nil, "definitions", "lines", "mentions")
+	program := harness.Java(r.t, jars, "examples/glossary/src")
+	harness.StartProcess(r.t, "the application", program.Command("io.millrace.example.Glossary",
+		"bootstrap.servers="+r.cluster.Bootstrap(), "state.dir="+r.t.TempDir(), "commit.interval.ms=500")).WaitOutput("state RUNNING")
+}
+
 func TestConsoleShowsTheJavaExample(t *testing.T) {
 	t.Parallel()
-	r := newConsoleRun(t)
-	r.cluster.CreateTopics(4, nil, "definitions", "lines", "mentions")
-	program := harness.Java(t, harness.Kafka44, "examples/glossary/src")
-	harness.StartProcess(t, "the application", program.Command("io.millrace.example.Glossary",
-		"bootstrap.servers="+r.cluster.Bootstrap(), "state.dir="+t.TempDir(), "commit.interval.ms=500")).WaitOutput("state RUNNING")
-
+	r := newConsoleRun(t, 1)
+	r.startGlossary(harness.Kafka44)
 	feeding, stop := context.WithCancel(t.Context())
 	fed := make(chan struct{})
 	go func() {

@@ -34,6 +34,7 @@ func (a *Groups) syncGroup(c *Call, req *kmsg.SyncGroupRequest) (resp *kmsg.Sync
 	if err != nil {
 		return classic.SyncFailure(err)
 	}
+	c.noteMember(req.Group, req.MemberID)
 	return resp
 }
 
@@ -41,6 +42,9 @@ func (a *Groups) heartbeat(c *Call, req *kmsg.HeartbeatRequest) *kmsg.HeartbeatR
 	err := c.Require(auth.Read, auth.Group(req.Group))
 	if err == nil {
 		err = a.Service.Heartbeat(c.Context(), req)
+	}
+	if err == nil {
+		c.noteMember(req.Group, req.MemberID)
 	}
 	if protocol.Code(err) == kerr.CoordinatorLoadInProgress.Code {
 		err = nil // Clients do not expect it, and the session restarts after the load.

@@ -29,6 +29,7 @@ func (a *Groups) consumerGroupHeartbeat(c *Call, req *kmsg.ConsumerGroupHeartbea
 	if err != nil {
 		return &kmsg.ConsumerGroupHeartbeatResponse{ErrorCode: protocol.Code(err), ErrorMessage: protocol.Message(err)}
 	}
+	c.noteMember(req.Group, req.MemberID)
 	return resp
 }
 

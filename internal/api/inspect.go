@@ -18,6 +18,9 @@ type Inspect struct {
 	Streams  *Streams
 	Replicas *replica.Manager
 	Status   func() inspect.NodeStatus
+	NodeID   int32
+	// Led reports whether this node can reach a leader of the quorum.
+	Led func() bool
 }
 
 func (a *Inspect) routes() []route { return []route{handle(0, 0, a.inspect)} }
@@ -32,6 +35,10 @@ func (a *Inspect) inspect(c *Call, req *inspect.Request) *inspect.Response {
 		return inspect.Answer(a.application(c, req))
 	case inspect.OfOperations, inspect.ToOperate:
 		return inspect.Answer(a.operations(c, req))
+	case inspect.OfVantage:
+		return inspect.Answer(a.vantage(c), nil)
+	case inspect.OfGroup:
+		return inspect.Answer(a.groupFacts(c, req.Group))
 	default:
 		return inspect.Answer[inspect.NodeStatus](nil,
 			protocol.Errorf(kerr.InvalidRequest, "subject %d is unknown; use the same version of Millrace as the broker", req.Subject))
@@ -70,6 +77,7 @@ func withhold(app *inspect.Application, topics []string, hidden func(string) boo
 	}
 	if slices.ContainsFunc(topics, hidden) {
 		app.Descriptions, app.Versions, app.LeftBehind, app.Rebalances = nil, nil, nil, nil
+		app.HistoryWithheld = true
 		app.Problems = slices.DeleteFunc(app.Problems, func(p overview.Problem) bool {
 			return p.Kind == overview.InvalidTopology || slices.ContainsFunc(p.Topics, hidden)
 		})

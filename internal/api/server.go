@@ -26,6 +26,8 @@ type Server struct {
 
 	routes map[int16]*route
 	ready  chan struct{}
+
+	software memberSoftware
 }
 
 // NewServer returns a server with no APIs.

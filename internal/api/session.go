@@ -23,6 +23,7 @@ type session struct {
 	login    login
 	onClose  func()
 	members  streamsMembers
+	spokeFor []groupMember
 	admitted bool // The node was ready for an earlier request.
 
 	// What a subscription to metrics can select the client by.
@@ -47,6 +48,7 @@ func (sn *session) Close() {
 	if sn.onClose != nil {
 		sn.onClose()
 	}
+	sn.call.server.software.forget(sn, sn.spokeFor)
 	sn.members.disconnected(sn.call.ctx)
 }
 

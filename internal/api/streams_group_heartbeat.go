@@ -68,6 +68,7 @@ func (a *Streams) heartbeat(c *Call, req *kmsg.StreamsGroupHeartbeatRequest) (*k
 	}
 	resp, err := a.Service.StreamsHeartbeat(c.Context(), h)
 	if err == nil && c.session != nil {
+		c.noteMember(req.Group, req.MemberID)
 		c.session.members.note(req)
 	}
 	return resp, err

@@ -34,7 +34,20 @@ func clusterStatusCommand(f *clientFlags) *cobra.Command {
 
 func printCluster(p printer, c *inspect.Cluster) {
 	p.line("Cluster %s has %s and %s.", c.ID, count(len(c.Brokers), "broker"), count(c.Topics, "topic"))
-	p.line("Of %s, %d offline and %d under-replicated.", count(c.Partitions, "partition"), c.Offline, c.UnderReplicated)
+	if c.InService < len(c.Brokers) {
+		p.line("In service: %d of %d.", c.InService, len(c.Brokers))
+	}
+	if c.QuorumLost {
+		p.line("The quorum is lost, so the health of its %s is not known.", count(c.Partitions, "partition"))
+	} else {
+		p.line("Of %s, %d offline and %d under-replicated.", count(c.Partitions, "partition"), c.Offline, c.UnderReplicated)
+		if worse := ailments(inspect.Ailments{Unavailable: c.Unavailable, UnderMinISR: c.UnderMinISR}); worse != "" {
+			p.line("Also taking no writes: %s.", worse)
+		}
+	}
+	if c.Restricted {
+		p.line("That leaves out any topics that you are %s.", notAllowed)
+	}
 	p.line("")
 	rows := newTable("BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS", "SIZE", "REPAIRS", "SCRUBBED")
 	for _, b := range c.Brokers {
@@ -64,9 +77,23 @@ func printCluster(p printer, c *inspect.Cluster) {
 		} else if m.Voter {
 			role = "voter"
 		}
+		if m.Silent {
+			role += ", silent"
+		}
 		rows.add(m.ID, role, known(m.Lag))
 	}
 	p.table(rows, "The quorum has no members.")
+}
+
+func ailments(a inspect.Ailments) string {
+	var parts []string
+	names := []string{"offline", "unavailable", "below the minimum in sync", "under-replicated"}
+	for i, n := range []int{a.Offline, a.Unavailable, a.UnderMinISR, a.UnderReplicated - a.UnderMinISR} {
+		if n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, names[i]))
+		}
+	}
+	return strings.Join(parts, ", ")
 }
 
 func printTroubles(p printer, c *inspect.Cluster) {

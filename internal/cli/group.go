@@ -3,6 +3,7 @@ package cli
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -41,9 +42,9 @@ func groupListCommand(f *clientFlags) *cobra.Command {
 			s.warn(list.Warnings)
 			rows := newTable("GROUP", "TYPE", "STATE", "MEMBERS", "LAG")
 			for _, g := range list.Items {
-				rows.add(g.ID, g.Type, g.State, len(g.Members), known(g.Lag))
+				rows.add(g.ID, g.Type, g.State, unlessDenied(g.Progress, len(g.Members)), progressText(g.Progress))
 			}
-			return s.report(list.Items, func() { s.table(rows, "There are no groups.") })
+			return s.report(list.Items, func() { s.table(rows, ifNone(list, "groups", "There are no groups.")) })
 		}),
 	}
 }
@@ -60,6 +61,7 @@ func groupDescribeCommand(f *clientFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			s.warn(g.Warnings)
 			return s.report(g, func() { printGroup(s.printer, g) })
 		}),
 	}
@@ -69,22 +71,34 @@ func printGroup(p printer, g *inspect.Group) {
 	p.line("Group %s (%s) is %s, with %s. Broker %d coordinates it.", g.ID, g.Type, g.State, count(len(g.Members), "member"), g.Coordinator)
 	if len(g.Members) > 0 {
 		p.line("")
-		rows := newTable("MEMBER", "CLIENT", "HOST", "ASSIGNMENT")
+		rows := newTable("MEMBER", "CLIENT", "HOST", "ASSIGNMENT", "SOFTWARE")
 		for _, m := range g.Members {
 			var assigned []string
 			for _, topic := range slices.Sorted(maps.Keys(m.Assignment)) {
 				assigned = append(assigned, topic+":"+idList(slices.Sorted(slices.Values(m.Assignment[topic]))))
 			}
-			rows.add(m.ID, m.ClientID, m.Host, strings.Join(assigned, " "))
+			rows.add(m.ID, m.ClientID, m.Host, strings.Join(assigned, " "), m.Software)
 		}
 		p.table(rows, "")
 	}
 	p.line("")
-	rows := newTable("TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER")
+	rows := newTable("TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER", "NOTE")
 	for _, input := range g.Inputs {
 		for _, at := range input.Partitions {
-			rows.add(input.Topic, at.Partition, known(at.Committed), known(at.End), known(at.Lag), at.Member)
+			rows.add(input.Topic, at.Partition, known(at.Committed), known(at.End), known(at.Lag), at.Member, at.Note)
 		}
 	}
-	p.table(rows, "It has no partitions and no committed offsets.")
+	if !g.Withheld || len(g.Inputs) > 0 {
+		p.table(rows, "It has no partitions and no committed offsets.")
+	}
+	if g.Withheld {
+		p.line("It reads topics that you are %s.", notAllowed)
+	}
+}
+
+func unlessDenied(p inspect.Progress, n int) string {
+	if p.Denied {
+		return ""
+	}
+	return strconv.Itoa(n)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/millrace-io/millrace/internal/admin/diagram"
+	"github.com/millrace-io/millrace/internal/admin/inspect"
 )
 
 // printer makes all that it prints printable, since most of it was named or
@@ -115,6 +116,40 @@ func known[N int32 | int64](n N) string {
 		return ""
 	}
 	return strconv.FormatInt(int64(n), 10)
+}
+
+// lagText tells a lag of which some partitions are unknown from one that is whole.
+func lagText(l inspect.Lags) string {
+	switch {
+	case l.Lag != inspect.Unknown:
+		return known(l.Lag)
+	case l.KnownLag > 0:
+		return ">=" + known(l.KnownLag)
+	default:
+		return "unknown"
+	}
+}
+
+// notAllowed stands for what ACLs hide.
+const notAllowed = "not allowed to see"
+
+func progressText(p inspect.Progress) string {
+	if p.Denied || p.Withheld && p.KnownLag == 0 {
+		return notAllowed
+	}
+	return lagText(p.Lags)
+}
+
+// ifNone is what to say of a list without items, which need not mean that there are none.
+func ifNone[T any](list inspect.List[T], noun, none string) string {
+	switch {
+	case len(list.Warnings) > 0:
+		return "No " + noun + " could be read."
+	case list.Restricted:
+		return "You are " + notAllowed + " any " + noun + " that there may be."
+	default:
+		return none
+	}
 }
 
 func count[N int | int16 | int32 | int64](n N, noun string) string {

@@ -55,10 +55,13 @@ func streamsListCommand(f *clientFlags) *cobra.Command {
 				for _, problem := range app.Problems {
 					problems = append(problems, words(problem.Kind))
 				}
-				rows.add(app.ID, stateOf(&app), len(app.Instances), known(app.Lag), strings.Join(problems, ", "))
+				if len(app.MissingOutputs) > 0 {
+					problems = append(problems, "missing output topics")
+				}
+				rows.add(app.ID, stateOf(&app), unlessDenied(app.Progress, len(app.Instances)), progressText(app.Progress), strings.Join(problems, ", "))
 			}
 			return s.report(list.Items, func() {
-				s.table(rows, "There are no applications. One shows here once it runs with group.protocol=streams.")
+				s.table(rows, ifNone(list, "applications", "There are no applications. One shows here once it runs with group.protocol=streams."))
 			})
 		}),
 	}
@@ -81,6 +84,7 @@ under way with their progress and time left, and its last rebalances with the
 reason for each move. Apache Kafka tells only the lag and the tasks.`,
 		Example: "  millrace streams describe orders\n  watch millrace streams describe orders",
 	}, func(s *session, app *inspect.Application) error {
+		s.warn(app.Warnings)
 		return s.report(app, func() { printApplication(s.printer, app) })
 	})
 }
@@ -98,6 +102,9 @@ func printApplication(p printer, app *inspect.Application) {
 	if app.Advice != nil && len(app.Instances) > 0 && !slices.ContainsFunc(app.Problems, func(p overview.Problem) bool { return p.Kind != overview.RefusedBuild }) {
 		p.line("%s", app.Advice.Summary)
 	}
+	if len(app.MissingOutputs) > 0 {
+		p.heading("It writes to topics that do not exist: %s. `millrace topic create` makes them.", strings.Join(app.MissingOutputs, ", "))
+	}
 	printRefusal(p, app)
 	if len(app.LeftBehind) > 0 {
 		p.heading("Changelogs of stores that it no longer has: %s", strings.Join(app.LeftBehind, ", "))
@@ -109,7 +116,7 @@ func printApplication(p printer, app *inspect.Application) {
 	p.line("")
 	inputs := newTable("INPUT", "PARTITIONS", "LAG")
 	for _, input := range app.Inputs {
-		inputs.add(input.Topic, len(input.Partitions), known(input.Lag))
+		inputs.add(input.Topic, len(input.Partitions), lagText(input.Lags))
 	}
 	p.table(inputs, "None of its inputs exists.")
 
@@ -133,15 +140,24 @@ type threads map[string]string
 
 // threadNames uses client ids, with the member id where two threads share one.
 func threadNames(app *inspect.Application) threads {
-	names, uses := threads{}, map[string]int{}
+	known := map[string]overview.Thread{}
+	for _, r := range app.Rebalances {
+		maps.Copy(known, r.Threads)
+	}
+	present := map[string]bool{}
 	for _, instance := range app.Instances {
 		for _, m := range instance.Members {
-			name := strings.TrimSuffix(m.ClientID, "-consumer")
-			// Without a client.id, it starts with the application and the whole process id.
-			if thread, unnamed := strings.CutPrefix(name, app.ID+"-"+instance.Process); unnamed {
-				name = short(instance.Process) + thread
-			}
-			names[m.ID] = name
+			known[m.ID], present[m.ID] = overview.Thread{ClientID: m.ClientID, Process: instance.Process}, true
+		}
+	}
+	names, uses := threads{}, map[string]int{}
+	for id, t := range known {
+		name := strings.TrimSuffix(t.ClientID, "-consumer")
+		// Without a client.id, it starts with the application and the whole process id.
+		if thread, unnamed := strings.CutPrefix(name, app.ID+"-"+t.Process); unnamed {
+			name = short(t.Process) + thread
+		}
+		if names[id] = name; present[id] {
 			uses[name]++
 		}
 	}

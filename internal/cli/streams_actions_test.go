@@ -287,6 +287,7 @@ func TestAReleaseCanBeSeen(t *testing.T) {
 	old := &kgo.Record{Topic: "in", Timestamp: time.Now().Add(-time.Hour)}
 	check(t, term.client().ProduceSync(t.Context(), old).FirstErr())
 	a := term.start("app", "a", counting+"/cleanup.policy:compact,delete/retention.ms:1000")
+	a.commit("in", 0)
 	a.describe("out", "count")
 	term.join("app", "b", counting+"/cleanup.policy:delete,compact/retention.ms:2000").describe("out", "filter", "count")
 

@@ -25,7 +25,7 @@ func TestListAndDescribeNameProblems(t *testing.T) {
 	term.pipe("1\n2\n3\n", "topic produce in")
 	term.start("orders", "a", "0: source=in").commit("in", 1)
 	term.join("billing", "b", "0: source=paymnets")
-	term.shows("streams list", "orders Stable 1 2 -", "billing NotReady 1 0 missing source topics")
+	term.shows("streams list", "orders Stable 1 2 -", "billing NotReady 1 unknown missing source topics")
 	term.shows("streams describe billing", "Problem:", `"paymnets" is close to: payments`)
 	term.shows("streams describe orders", "in 1 2", "a-thread 0_0 active 2", "0_0 went to a-thread: the task had no owner")
 	term.refuses("streams describe order", `did you mean "orders"?`)
@@ -62,6 +62,18 @@ func TestThreadsGetShortDistinctNames(t *testing.T) {
 	if diff := cmp.Diff(threads{"1": "f2863e2e-StreamThread-1", "2": "twin/2", "3": "twin/3"}, got); diff != "" {
 		t.Error(diff)
 	}
+}
+
+func TestDescribeNamesAThreadThatHasLeftAndAMissingOutput(t *testing.T) {
+	term := withBroker(t, patientSessions...)
+	term.shows("topic create in")
+	a := term.start("app", "a", "0: source=in")
+	b := term.join("app", "b", "0: source=in")
+	a.leave()
+	eventually(t, "b takes over", func() bool { b.beat(); return len(b.tasks.ActiveTasks) > 0 })
+	term.shows("streams describe app", "0_0 went from a-thread to b-thread")
+	term.join("app", "c", "0: source=in").describe("nowhere", "map")
+	term.shows("streams describe app", "It writes to topics that do not exist: nowhere.")
 }
 
 func TestTopologyAndDiff(t *testing.T) {

@@ -135,7 +135,7 @@ func streamsDiffCommand(f *clientFlags) *cobra.Command {
 	cmd := f.forApplication(&cobra.Command{
 		Use:   "diff APP",
 		Short: "Show what an application's last release changed",
-		Long: `Compare an application's newest description with the one before it, or any two of
+		Long: `Compare an application's current description with the one it replaced, or any two of
 the last ten. Nodes that the DSL merely renumbered are counted, not listed. The
 last change to its topics follows. Apache Kafka keeps no history to compare.`,
 		Example: "  millrace streams diff orders\n  millrace streams diff orders --from 3fa9 --to 77c0",
@@ -162,8 +162,8 @@ last change to its topics follows. Apache Kafka keeps no history to compare.`,
 			printRefusal(s.printer, app)
 		})
 	})
-	cmd.Flags().StringVar(&from, "from", "", "the older build, by the start of its `id` (default: the one before --to)")
-	cmd.Flags().StringVar(&to, "to", "", "the newer build, by the start of its `id` (default: the newest)")
+	cmd.Flags().StringVar(&from, "from", "", "the older build, by the start of its `id` (default: the one that --to replaced)")
+	cmd.Flags().StringVar(&to, "to", "", "the newer build, by the start of its `id` (default: the current one)")
 	cmd.Flags().BoolVar(&renamings, "renumbered", false, "list the nodes that were only renumbered")
 	return cmd
 }
@@ -197,7 +197,7 @@ func compareReleases(app *inspect.Application, from, to string) (d *difference, 
 			return nil, err
 		}
 	}
-	older := newer - 1
+	older := app.Predecessor(newer)
 	if from != "" {
 		if older, err = findDescription(app, from); err != nil {
 			return nil, err

@@ -50,11 +50,13 @@ func topicListCommand(f *clientFlags) *cobra.Command {
 			}
 			s.warn(list.Warnings)
 			topics := slices.DeleteFunc(list.Items, func(t inspect.Topic) bool { return t.Internal && !all })
-			rows := newTable("TOPIC", "PARTITIONS", "REPLICAS", "RECORDS", "SIZE")
+			rows := newTable("TOPIC", "PARTITIONS", "REPLICAS", "RECORDS", "SIZE", "TROUBLE")
 			for _, t := range topics {
-				rows.add(t.Name, len(t.Partitions), t.ReplicationFactor, known(t.Records), byteSize(t.Bytes))
+				rows.add(t.Name, len(t.Partitions), t.ReplicationFactor, known(t.Records), byteSize(t.Bytes), ailments(t.Ailments))
 			}
-			return s.report(topics, func() { s.table(rows, "There are no topics. Make one with `millrace topic create NAME`.") })
+			return s.report(topics, func() {
+				s.table(rows, ifNone(list, "topics", "There are no topics. Make one with `millrace topic create NAME`."))
+			})
 		}),
 	}
 	cmd.Flags().BoolVar(&all, "all", false, "include the brokers' own topics, such as __consumer_offsets")
@@ -132,12 +134,13 @@ func topicDescribeCommand(f *clientFlags) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			s.warn(t.Warnings)
 			return s.report(t, func() {
 				s.line("Topic %s (id %s)", t.Name, t.ID)
 				s.line("")
-				rows := newTable("PARTITION", "LEADER", "REPLICAS", "IN SYNC", "START", "END", "SIZE")
+				rows := newTable("PARTITION", "LEADER", "REPLICAS", "IN SYNC", "START", "END", "SIZE", "TROUBLE")
 				for _, p := range t.Partitions {
-					rows.add(p.Partition, known(p.Leader), idList(p.Replicas), idList(p.ISR), known(p.Start), known(p.End), byteSize(p.Bytes))
+					rows.add(p.Partition, known(p.Leader), idList(p.Replicas), idList(p.ISR), known(p.Start), known(p.End), byteSize(p.Bytes), p.Health)
 				}
 				s.table(rows, "It has no partitions.")
 				s.line("")
@@ -146,6 +149,10 @@ func topicDescribeCommand(f *clientFlags) *cobra.Command {
 					if all || setting.Overridden {
 						rows.add(setting.Name, setting.Value)
 					}
+				}
+				if t.Settings == nil {
+					s.line("You are %s its settings.", notAllowed)
+					return
 				}
 				s.table(rows, "It has no settings of its own.")
 			})

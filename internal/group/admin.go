@@ -2,6 +2,8 @@ package group
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -26,6 +28,23 @@ func (s *Service) List(ctx context.Context) ([]Listing, error) {
 		return nil
 	})
 	return groups, err
+}
+
+// Summarize returns a group's row, and the topics in which it has committed.
+func (s *Service) Summarize(ctx context.Context, groupID string) (summary membership.Summary, topics []string, err error) {
+	err = s.run(ctx, groupID, func(st *state, _ *membership.Op) error {
+		e := st.groups[groupID]
+		if e == nil {
+			return errNotFound(groupID)
+		}
+		seen := map[string]bool{}
+		for tp := range e.offsets {
+			seen[tp.Topic] = true
+		}
+		summary, topics = e.summary(), slices.Collect(maps.Keys(seen))
+		return nil
+	})
+	return summary, topics, err
 }
 
 // Delete removes an empty group and its offsets.

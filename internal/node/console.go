@@ -123,7 +123,7 @@ func (n *Node) startConsole() error {
 	w.requests, w.started = n.api.Meter(), time.Now()
 	cfg := console.Config{
 		NodeID: n.cfg.ID, Loopback: w.loopback, Hosts: w.options.Hosts, Files: fileShare(consoleSixteenths),
-		Inspector: n.inspector, Unready: n.unready, Probes: n.probes(), Metrics: n.writeMetrics, Logger: n.log,
+		Inspector: n.inspector, Describes: n.describes, Unready: n.unready, Probes: n.probes(), Metrics: n.writeMetrics, Logger: n.log,
 	}
 	for _, l := range n.cfg.Listeners {
 		cfg.Hosts = append(cfg.Hosts, l.Advertised.Host)
@@ -152,6 +152,10 @@ func (w *web) login(user, password string) (auth.Principal, bool) {
 		}
 	}
 	return "", false
+}
+
+func (n *Node) describes(caller auth.Caller, r auth.Resource) bool {
+	return n.api.Authorizer() == nil || n.api.Authorizer().Allows(caller, auth.Describe, r)
 }
 
 func (n *Node) inspector(caller auth.Caller) (*inspect.Inspector, error) {

@@ -56,7 +56,7 @@ func (n *Node) startGroups() error {
 	n.api.Add(streams)
 	n.api.Add(&api.Inspect{Streams: streams, Replicas: n.replicas.manager, Status: func() inspect.NodeStatus {
 		return inspect.NodeStatus{State: n.control.lifecycle.State().String(), Started: started}
-	}})
+	}, NodeID: n.cfg.ID, Led: func() bool { return n.control.quorum.Controller().ID >= 0 }})
 	n.findChangelogs(cluster)
 	n.groups.reports = group.NewReports(cluster)
 	n.runUntilStop(n.groups.reports.Run)

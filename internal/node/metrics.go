@@ -16,9 +16,7 @@ import (
 )
 
 func (n *Node) writeMetrics(ctx context.Context, caller auth.Caller, page *metrics.Page) {
-	sees := func(r auth.Resource) bool {
-		return n.api.Authorizer() == nil || n.api.Authorizer().Allows(caller, auth.Describe, r)
-	}
+	sees := func(r auth.Resource) bool { return n.describes(caller, r) }
 	if sees(auth.Cluster) {
 		n.writeNode(page)
 	}

@@ -32,7 +32,7 @@ func takeCensus(ctx context.Context, cluster Cluster) (*census, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &census{topics: map[string]inspect.Topic{}, apps: apps.Items, users: map[string][]string{}}
+	c := &census{topics: map[string]inspect.Topic{}, users: map[string][]string{}}
 	for _, topic := range topics.Items {
 		c.topics[topic.Name] = topic
 	}
@@ -42,7 +42,13 @@ func takeCensus(ctx context.Context, cluster Cluster) (*census, error) {
 	if len(apps.Warnings) > 0 {
 		return nil, errIncomplete(apps.Warnings[0])
 	}
-	for _, app := range c.apps {
+	for _, app := range apps.Items {
+		if err := checkSeen(app.Listing, app.Progress); err != nil {
+			return nil, err
+		}
+		if !app.Denied {
+			c.apps = append(c.apps, app)
+		}
 		for _, topic := range topicsInUse(&app) {
 			c.users[topic] = append(c.users[topic], app.ID)
 		}
@@ -52,6 +58,15 @@ func takeCensus(ctx context.Context, cluster Cluster) (*census, error) {
 
 func errIncomplete(cause string) error {
 	return fmt.Errorf("cannot tell which topics are in use, because %s; see `millrace cluster status` and try again", cause)
+}
+
+// checkSeen refuses a group that the caller may describe but for one hidden topic, since
+// it may well use others that the caller can change.
+func checkSeen(l inspect.Listing, p inspect.Progress) error {
+	if p.Denied && p.Withheld {
+		return fmt.Errorf("cannot tell which topics are in use, because group %.300q has a topic that you may not describe; add an ACL that allows it", l.ID)
+	}
+	return nil
 }
 
 // topicsInUse covers every version that has members, during a rollout.

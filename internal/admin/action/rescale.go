@@ -217,6 +217,9 @@ func otherReaders(ctx context.Context, cluster Cluster, app string) (map[string]
 	}
 	readers := map[string][]inspect.Listing{}
 	for _, g := range groups.Items {
+		if err := checkSeen(g.Listing, g.Progress); err != nil {
+			return nil, err
+		}
 		for _, input := range g.Inputs {
 			if g.ID != app {
 				readers[input.Topic] = append(readers[input.Topic], g.Listing)

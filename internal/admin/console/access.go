@@ -1,6 +1,9 @@
 package console
 
 import (
+	_ "embed"
+	"html"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -36,8 +39,8 @@ func (s *Server) loggedIn(next handler) http.Handler {
 		caller.Host, _, _ = net.SplitHostPort(r.RemoteAddr)
 		if s.cfg.Login != nil {
 			if ip, _ := netip.ParseAddr(caller.Host); r.TLS == nil && !ip.IsLoopback() && !s.cfg.Proxied {
-				reply(w, http.StatusForbidden, failure{"the console takes no password over plain HTTP from another machine; " +
-					"give the node a SASL_SSL listener, use a tunnel, or put TLS in front and pass --console-proxied"})
+				turnAway(w, r, http.StatusForbidden, "the console takes no password over plain HTTP from another machine; "+
+					"give the node a SASL_SSL listener, use a tunnel, or put TLS in front and pass --console-proxied")
 				return
 			}
 			user, password, ok := r.BasicAuth()
@@ -51,10 +54,24 @@ func (s *Server) loggedIn(next handler) http.Handler {
 			}
 			if !ok {
 				w.Header().Set("WWW-Authenticate", `Basic realm="Millrace", charset="UTF-8"`)
-				reply(w, http.StatusUnauthorized, failure{"log in with the name and password of a SASL user"})
+				turnAway(w, r, http.StatusUnauthorized, "log in with the name and password of a SASL user")
 				return
 			}
 		}
 		next(w, r, caller)
 	})
 }
+
+// turnAway gives a page to a person, and JSON to a program.
+func turnAway(w http.ResponseWriter, r *http.Request, status int, reason string) {
+	if r.URL.Path != "/" {
+		reply(w, status, failure{reason})
+		return
+	}
+	w.Header().Set("Content-Type", "text/html; charset=utf-8")
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, strings.Replace(turnedAway, "{reason}", html.EscapeString(strings.ToUpper(reason[:1])+reason[1:]), 1))
+}
+
+//go:embed login.html
+var turnedAway string

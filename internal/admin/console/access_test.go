@@ -15,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 
+	"github.com/millrace-io/millrace/internal/admin/action"
 	"github.com/millrace-io/millrace/internal/admin/console/consoletest"
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/auth/authtest"
@@ -64,7 +65,10 @@ func TestAUserSeesOnlyWhatACLsAllow(t *testing.T) {
 				}
 				v.expect("/readyz", http.StatusOK)
 			}
+			v.expect("/", http.StatusUnauthorized, "<!doctype html>", "You are not logged in")
 			v.user = "admin"
+			v.expect("/api/v1/topics", http.StatusOK, "!restricted")
+			v.expect("/api/v1/history?group=theirs", http.StatusOK, "theirs")
 			v.expect("/api/v1/applications/mine", http.StatusOK, "hidden")
 			v.expect("/api/v1/topics/open/records", http.StatusOK, "payload")
 			v.expect("/metrics", http.StatusOK, "millrace_ready 1")
@@ -73,6 +77,13 @@ func TestAUserSeesOnlyWhatACLsAllow(t *testing.T) {
 			for _, path := range []string{"applications", "applications/mine", "applications/mine/topology", "flow", "topics", "topics/open", "groups", "groups/readers", "applications/steady"} {
 				v.expect("/api/v1/"+path, http.StatusOK, `"open"`, "!hidden", "!theirs")
 			}
+			v.expect("/api/v1/session", http.StatusOK, `"user":"User:guest"`)
+			v.expect("/api/v1/topics", http.StatusOK, `"restricted":true`)
+			v.expect("/api/v1/applications", http.StatusOK, `"denied":true`, `"restricted":true`, "!warnings")
+			v.expect("/api/v1/groups/readers", http.StatusOK, `"withheld":true`, `"lag":-1`)
+			v.expect("/api/v1/applications/mine", http.StatusOK, `"historyWithheld":true`, "!missingOutputs")
+			v.expect("/api/v1/flow", http.StatusOK, `!"missing"`)
+			v.expect("/api/v1/history?group=steady&group=theirs&group=mixed&group=readers", http.StatusOK, "steady", "!theirs", "!mixed", "!readers")
 			v.expect("/api/v1/applications/theirs", http.StatusNotFound)
 			v.expect("/api/v1/applications/mixed", http.StatusForbidden, "!hidden")
 			v.expect("/api/v1/topics/hidden", http.StatusNotFound)
@@ -82,10 +93,15 @@ func TestAUserSeesOnlyWhatACLsAllow(t *testing.T) {
 		}
 
 		guest := v.cluster.Client(append(inspect.ClientOptions(), as("guest"))...)
+		// An application that cannot be read may use any topic.
+		if _, _, err := action.FindOrphans(t.Context(), action.Cluster{Inspector: inspect.OverClient(guest)}); err == nil || !strings.Contains(err.Error(), `"mixed" has a topic`) {
+			t.Errorf("a search for orphans gave %v", err)
+		}
 		for req, want := range map[inspect.Request]error{
 			{Subject: inspect.OfNode}:                         kerr.ClusterAuthorizationFailed,
 			{Subject: inspect.OfApplication, Group: "theirs"}: kerr.GroupAuthorizationFailed,
 			{Subject: inspect.OfHistory, Group: "theirs"}:     kerr.GroupAuthorizationFailed,
+			{Subject: inspect.OfGroup, Group: "theirs"}:       kerr.GroupAuthorizationFailed,
 			{Subject: 99}: kerr.InvalidRequest,
 		} {
 			resp, err := guest.Broker(1).Request(t.Context(), &req)

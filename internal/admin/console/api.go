@@ -1,9 +1,9 @@
 package console
 
 import (
+	"context"
 	"encoding/json"
 	"net/http"
-	"strconv"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -12,17 +12,13 @@ import (
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
-const defaultRecords = 20
-
 func (s *Server) addAPI(mux *http.ServeMux) {
 	route(s, mux, "applications", func(in *inspect.Inspector, r *http.Request) (inspect.List[inspect.Application], error) {
 		return in.Applications(r.Context())
 	})
-	route(s, mux, "applications/{id}", func(in *inspect.Inspector, r *http.Request) (*inspect.Application, error) {
-		return in.Application(r.Context(), r.PathValue("id"))
-	})
-	route(s, mux, "applications/{id}/topology", func(in *inspect.Inspector, r *http.Request) (*drawing, error) {
-		app, err := in.Application(r.Context(), r.PathValue("id"))
+	routeByID(s, mux, "applications/{id}", "application", (*inspect.Inspector).Application)
+	routeByID(s, mux, "applications/{id}/topology", "application/topology", func(in *inspect.Inspector, ctx context.Context, id string) (*drawing, error) {
+		app, err := in.Application(ctx, id)
 		if err != nil {
 			return nil, err
 		}
@@ -39,20 +35,42 @@ func (s *Server) addAPI(mux *http.ServeMux) {
 	route(s, mux, "groups", func(in *inspect.Inspector, r *http.Request) (inspect.List[inspect.Group], error) {
 		return in.Groups(r.Context())
 	})
-	route(s, mux, "groups/{id}", func(in *inspect.Inspector, r *http.Request) (*inspect.Group, error) {
-		return in.Group(r.Context(), r.PathValue("id"))
-	})
+	routeByID(s, mux, "groups/{id}", "group", (*inspect.Inspector).Group)
 	route(s, mux, "cluster", func(in *inspect.Inspector, r *http.Request) (*inspect.Cluster, error) { return in.Cluster(r.Context()) })
+	mux.Handle("GET /api/v1/history", s.loggedIn(s.serveHistory))
+	mux.Handle("GET /api/v1/session", s.loggedIn(s.serveSession))
 }
 
-func records(in *inspect.Inspector, r *http.Request) (list inspect.List[inspect.Record], err error) {
-	limit := defaultRecords
-	if text := r.URL.Query().Get("limit"); text != "" {
-		if limit, err = strconv.Atoi(text); err != nil || limit < 1 || limit > inspect.MaxRecords {
-			return list, protocol.Errorf(kerr.InvalidRequest, "limit is %.20q; give a number from 1 to %d", text, inspect.MaxRecords)
+// routeByID also takes the id as a parameter, since a path cannot hold "", "." or "..".
+func routeByID[T any](s *Server, mux *http.ServeMux, path, byQuery string, read func(*inspect.Inspector, context.Context, string) (T, error)) {
+	route(s, mux, path, func(in *inspect.Inspector, r *http.Request) (T, error) {
+		return read(in, r.Context(), r.PathValue("id"))
+	})
+	route(s, mux, byQuery, func(in *inspect.Inspector, r *http.Request) (T, error) {
+		return read(in, r.Context(), r.FormValue("id"))
+	})
+}
+
+// session is who is looking, and from where.
+type session struct {
+	// User is empty if nobody logs in.
+	User string `json:"user,omitempty"`
+	inspect.Vantage
+}
+
+// serveSession asks no other node, so it answers while those keep every read waiting.
+func (s *Server) serveSession(w http.ResponseWriter, r *http.Request, caller auth.Caller) {
+	answer := session{Vantage: inspect.Vantage{Node: s.cfg.NodeID}}
+	if s.cfg.Login != nil {
+		answer.User = string(caller.Principal)
+	}
+	if in, err := s.cfg.Inspector(caller); err == nil {
+		if answer.Vantage, err = in.Vantage(r.Context()); err != nil {
+			reply(w, statusOf(err), failure{err.Error()})
+			return
 		}
 	}
-	return in.Records(r.Context(), r.PathValue("name"), limit)
+	reply(w, http.StatusOK, answer)
 }
 
 func route[T any](s *Server, mux *http.ServeMux, path string, read func(*inspect.Inspector, *http.Request) (T, error)) {

@@ -120,6 +120,7 @@ func TestHostileNamesAndBrokenGraphsComeBackWhole(t *testing.T) {
 		v := start(t, 1)
 		client := v.cluster.Client()
 		fill(t, client, "in", 1, "\x00\xff", strings.Repeat("é", 5000), hostile)
+		v.commit(hostile, "in", 0, 0, 0)
 		d := consoletest.Describe("@in > read > " + hostile + " > loop > " + hostile)
 		d.Subtopologies[0].Nodes[2].Successors = []string{hostile, "loop", "gone"}
 		settle(t, &consoletest.Thread{Client: client, Group: hostile, ID: hostile, Description: d})
@@ -180,6 +181,7 @@ func TestAnyNodeShowsTheClusterWhileOthersAreAway(t *testing.T) {
 		client := v.cluster.Client(kgo.RecordPartitioner(kgo.RoundRobinPartitioner()))
 		fill(t, client, "safe", 3, "a", "b", "c")
 		fill(t, client, "lone", 1, "a", "b", "c")
+		v.commit("app", "safe", 0, 0, 0)
 		d := consoletest.Describe("@safe > read > count+counts")
 		settle(t, &consoletest.Thread{Client: client, Group: "app", ID: "a", Description: d})
 		for v.node = 1; v.node <= 3; v.node++ {
@@ -209,7 +211,7 @@ func TestAnyNodeShowsTheClusterWhileOthersAreAway(t *testing.T) {
 		time.Sleep(20 * time.Second)
 		v.expect("/readyz", http.StatusServiceUnavailable, "quorum")
 		v.expect("/healthz", http.StatusOK)
-		v.expect("/api/v1/cluster", http.StatusOK, "the quorum cannot be described")
+		v.expect("/api/v1/cluster", http.StatusOK, `"quorumLost":true`)
 	})
 }
 
@@ -222,6 +224,7 @@ func TestLagAndRebalancesOfConsumerGroups(t *testing.T) {
 			if kind == inspect.ConsumerGroup {
 				options = append(options, kgo.ServerSideBalancer())
 			}
+			v.commit(kind, "in", 0, 0, 0)
 			consumer := v.cluster.Client(options...)
 			check(t, consumer.CommitRecords(t.Context(), consumer.PollRecords(t.Context(), 1).Records()...))
 

@@ -3,16 +3,19 @@ package console
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/millrace-io/millrace/internal/admin/diagram"
 	"github.com/millrace-io/millrace/internal/admin/inspect"
+	"github.com/millrace-io/millrace/internal/streams/description"
 	"github.com/millrace-io/millrace/internal/streams/overview"
 )
 
 // liveNote keeps room in a box for the numbers that the page writes there.
-const liveNote = "999.9k/s · lag 999.9k"
+const liveNote = "999.9k/s · lag ≥ 999.9k"
+
+// missingNote does the same for a topic that has no numbers.
+const missingNote = "does not exist"
 
 // The kinds of node that only the data flow has.
 const (
@@ -26,12 +29,14 @@ type drawing struct {
 	Releases []release      `json:"releases,omitempty"`
 }
 
-// release is one description, and what changed since the one before it.
+// release is one description, and what changed from the one that it replaced.
 type release struct {
-	Hash      string           `json:"hash,omitempty"`
-	Build     string           `json:"build,omitempty"`
-	FirstSeen time.Time        `json:"firstSeen,omitzero"`
-	Changes   []diagram.Change `json:"changes,omitempty"`
+	Build     string    `json:"build,omitempty"`
+	FirstSeen time.Time `json:"firstSeen,omitzero"`
+	Since     time.Time `json:"since,omitzero"`
+	// Replaced is a build, if that is still kept.
+	Replaced string           `json:"replaced,omitempty"`
+	Changes  []diagram.Change `json:"changes,omitempty"`
 }
 
 func draw(app *inspect.Application) *drawing {
@@ -39,7 +44,7 @@ func draw(app *inspect.Application) *drawing {
 	inputs := map[string]string{}
 	for _, sub := range app.Subtopologies {
 		for _, topic := range sub.RepartitionSources {
-			inputs[topic], inputs[describedAs(app, topic)] = topic, topic
+			inputs[topic], inputs[app.DescribedAs(topic)] = topic, topic
 		}
 		for _, topic := range sub.Sources {
 			inputs[topic] = topic
@@ -50,27 +55,26 @@ func draw(app *inspect.Application) *drawing {
 			d.Graph.Nodes[i].Name, d.Graph.Nodes[i].Note = topic, liveNote
 		}
 	}
+	for i, node := range d.Graph.Nodes {
+		if node.Kind == diagram.Topic && node.Note != liveNote {
+			d.Graph.Nodes[i].Note = missingNote
+		}
+	}
 	layOut(d.Graph)
 	for i, version := range app.Descriptions {
-		r := release{Hash: version.Hash, Build: version.Build, FirstSeen: version.FirstSeen}
-		if i > 0 {
-			r.Changes = diagram.Compare(app.Descriptions[i-1].Description, version.Description)
+		r := release{Build: version.Build, FirstSeen: version.FirstSeen, Since: version.Since}
+		if before := app.Predecessor(i); before >= 0 {
+			r.Replaced, r.Changes = app.Descriptions[before].Build, diagram.Compare(app.Descriptions[before].Description, version.Description)
 		}
 		d.Releases = append(d.Releases, r)
 	}
 	return d
 }
 
-// describedAs drops the application's prefix from an internal topic, as the client
-// does in a description.
-func describedAs(app *inspect.Application, topic string) string {
-	return strings.TrimPrefix(topic, app.ID+"-")
-}
-
 func layOut(g *diagram.Graph) {
 	g.Layout()
 	for i, node := range g.Nodes {
-		if node.Note == liveNote {
+		if node.Note == liveNote || node.Note == missingNote {
 			g.Nodes[i].Note = string(node.Kind)
 		}
 	}
@@ -87,11 +91,12 @@ func graphOf(app *inspect.Application) *diagram.Graph {
 type flow struct {
 	Graph *diagram.Graph `json:"graph"`
 	// Readings has an entry for each of the graph's nodes.
-	Readings []reading `json:"readings"`
-	Warnings []string  `json:"warnings,omitempty"`
+	Readings   []reading `json:"readings"`
+	Warnings   []string  `json:"warnings,omitempty"`
+	Restricted bool      `json:"restricted,omitempty"`
 
 	topics map[string]int // Indexes of nodes.
-	ends   map[string]int64
+	known  map[string]inspect.Topic
 }
 
 // reading is a group's state and lag, or the sum of a topic's end offsets.
@@ -99,8 +104,15 @@ type reading struct {
 	State    string `json:"state,omitempty"`
 	Problems int    `json:"problems,omitempty"`
 	Missing  bool   `json:"missing,omitempty"`
-	Lag      int64  `json:"lag"`
-	End      int64  `json:"end"`
+	// Withheld is set if ACLs hide some of it.
+	Withheld bool `json:"withheld,omitempty"`
+	inspect.Lags
+	End int64 `json:"end"`
+	inspect.Ailments
+}
+
+func readingOf(l inspect.Listing, p inspect.Progress) reading {
+	return reading{State: l.State, Withheld: p.Withheld || p.Denied, Lags: p.Lags}
 }
 
 func readFlow(ctx context.Context, in *inspect.Inspector) (*flow, error) {
@@ -118,53 +130,30 @@ func readFlow(ctx context.Context, in *inspect.Inspector) (*flow, error) {
 	}
 	f := &flow{
 		Graph:    &diagram.Graph{Nodes: []diagram.Node{}, Edges: []diagram.Edge{}, Groups: []diagram.Group{}},
-		Readings: []reading{}, topics: map[string]int{}, ends: map[string]int64{},
+		Readings: []reading{}, topics: map[string]int{}, known: map[string]inspect.Topic{}, Restricted: groups.Restricted || topics.Restricted,
 		Warnings: slices.Compact(slices.Sorted(slices.Values(slices.Concat(apps.Warnings, groups.Warnings, topics.Warnings)))),
 	}
 	for _, topic := range topics.Items {
-		f.ends[topic.Name] = topic.End
+		f.known[topic.Name] = topic
 	}
 	for _, app := range apps.Items {
-		reads, writes := borders(&app)
-		f.connect(f.add(applicationNode, app.ID, reading{State: app.State, Problems: len(app.Problems), Lag: app.Lag}), reads, writes)
+		reads, writes := app.Borders()
+		r := readingOf(app.Listing, app.Progress)
+		r.Problems = len(app.Problems)
+		f.connect(f.add(applicationNode, app.ID, r), reads, writes)
 	}
 	for _, g := range groups.Items {
-		if g.Type == inspect.StreamsGroup || len(g.Inputs) == 0 {
+		if g.Type == inspect.StreamsGroup || len(g.Inputs) == 0 && !g.Withheld && !g.Denied {
 			continue
 		}
 		var reads []string
 		for _, input := range g.Inputs {
 			reads = append(reads, input.Topic)
 		}
-		f.connect(f.add(groupNode, g.ID, reading{State: g.State, Lag: g.Lag}), reads, nil)
+		f.connect(f.add(groupNode, g.ID, readingOf(g.Listing, g.Progress)), reads, nil)
 	}
 	layOut(f.Graph)
 	return f, nil
-}
-
-// borders returns the topics that lead into and out of an application. Only a
-// description tells what it writes, and what its global stores read.
-func borders(app *inspect.Application) (reads, writes []string) {
-	internal := map[string]bool{"": true}
-	for _, sub := range app.Subtopologies {
-		reads = append(reads, sub.Sources...)
-		for _, topic := range sub.RepartitionSources {
-			internal[topic], internal[describedAs(app, topic)] = true, true
-		}
-	}
-	if d := app.Description; d != nil {
-		for _, sub := range d.Subtopologies {
-			for _, node := range sub.Nodes {
-				if !internal[node.SinkTopic] {
-					writes = append(writes, node.SinkTopic)
-				}
-			}
-		}
-		for _, global := range d.GlobalStores {
-			reads = append(reads, global.Source.SourceTopics...)
-		}
-	}
-	return slices.Compact(slices.Sorted(slices.Values(reads))), slices.Compact(slices.Sorted(slices.Values(writes)))
 }
 
 func (f *flow) add(kind diagram.Kind, name string, r reading) int {
@@ -174,9 +163,13 @@ func (f *flow) add(kind diagram.Kind, name string, r reading) int {
 }
 
 func (f *flow) topic(name string) int {
+	// Two hidden topics need not be the same one.
+	if name == description.Withheld {
+		return f.add(diagram.Topic, name, reading{Withheld: true, End: inspect.Unknown})
+	}
 	if _, found := f.topics[name]; !found {
-		end, exists := f.ends[name]
-		f.topics[name] = f.add(diagram.Topic, name, reading{End: end, Missing: !exists})
+		topic, exists := f.known[name]
+		f.topics[name] = f.add(diagram.Topic, name, reading{End: topic.End, Ailments: topic.Ailments, Missing: !exists})
 	}
 	return f.topics[name]
 }

@@ -43,14 +43,22 @@ func writeGroups(page *metrics.Page, groups []inspect.Group) {
 	}
 	members := page.Gauge("millrace_group_members", "A group's members.")
 	for _, g := range groups {
-		members(float64(len(g.Members)), "group", g.ID, "type", g.Type)
+		if !g.Denied {
+			members(float64(len(g.Members)), "group", g.ID, "type", g.Type)
+		}
 	}
 	lag := page.Gauge("millrace_group_lag_records", "Offsets of a topic beyond a group's commits.")
+	unknown := page.Gauge("millrace_group_lag_unknown_partitions", "Partitions that a group's lag leaves out, as for want of a commit.")
 	for _, g := range groups {
 		for _, input := range g.Inputs {
-			if input.Lag != inspect.Unknown {
-				lag(float64(input.Lag), "group", g.ID, "type", g.Type, "topic", input.Topic)
+			labels := []string{"group", g.ID, "type", g.Type, "topic", input.Topic}
+			if unknown(float64(input.UnknownLags), labels...); input.End != inspect.Unknown && (input.UnknownLags == 0 || hasCommit(input)) {
+				lag(float64(input.KnownLag), labels...)
 			}
 		}
 	}
+}
+
+func hasCommit(input inspect.Input) bool {
+	return slices.ContainsFunc(input.Partitions, func(at inspect.Position) bool { return at.Committed >= 0 && at.Lag >= 0 })
 }

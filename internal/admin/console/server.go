@@ -49,6 +49,8 @@ type Config struct {
 	Proxied bool
 	// Inspector returns the cluster as a caller may see it, or why there is none.
 	Inspector func(auth.Caller) (*inspect.Inspector, error)
+	// Describes reports whether a caller may describe a resource.
+	Describes func(auth.Caller, auth.Resource) bool
 	// Unready returns why the node should get no clients, or nil.
 	Unready func() error
 	Probes  []Probe
@@ -68,6 +70,7 @@ type Server struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	open    atomic.Int32
+	history history
 }
 
 // Serve answers on a socket until Close.
@@ -85,6 +88,9 @@ func Serve(socket net.Listener, cfg Config) *Server {
 			cfg.Logger.Error("The console has stopped; restart the node to have it back", "cause", err)
 		}
 	})
+	if !cfg.MonitorOnly {
+		s.running.Go(func() { s.keepHistory(ctx) })
+	}
 	return s
 }
 
@@ -134,8 +140,9 @@ func (s *Server) newRoutes() *http.ServeMux {
 	if s.cfg.MonitorOnly {
 		return mux
 	}
-	mux.Handle("GET /{$}", s.loggedIn(asset))
-	mux.Handle("GET /assets/{name}", s.loggedIn(asset))
+	mux.Handle("GET /{$}", s.loggedIn(func(w http.ResponseWriter, r *http.Request, _ auth.Caller) { asset(w, r) }))
+	// These are the same for everyone, and the page that asks for a login needs them.
+	mux.HandleFunc("GET /assets/{name}", asset)
 	s.addAPI(mux)
 	return mux
 }
@@ -149,7 +156,7 @@ func (s *Server) readyz(w http.ResponseWriter, _ *http.Request) {
 }
 
 // asset names its own types, since the system's table of them may be wrong.
-func asset(w http.ResponseWriter, r *http.Request, _ auth.Caller) {
+func asset(w http.ResponseWriter, r *http.Request) {
 	name := r.PathValue("name")
 	if name == "" {
 		name = "index.html"

@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -21,12 +22,17 @@ type Cluster struct {
 	ID      string   `json:"id"`
 	Brokers []Broker `json:"brokers"`
 	// Quorum is nil if it has no leader, or the caller may not describe it.
-	Quorum          *Quorum  `json:"quorum,omitempty"`
-	Topics          int      `json:"topics"`
-	Partitions      int      `json:"partitions"`
-	UnderReplicated int      `json:"underReplicated"`
-	Offline         int      `json:"offline"`
-	Warnings        []string `json:"warnings,omitempty"`
+	Quorum *Quorum `json:"quorum,omitempty"`
+	// QuorumLost is set if no leader of it answers. The rest is then as last known.
+	QuorumLost bool `json:"quorumLost,omitempty"`
+	// InService counts the brokers that answer and are not fenced.
+	InService  int `json:"inService"`
+	Topics     int `json:"topics"`
+	Partitions int `json:"partitions"`
+	Ailments
+	// Restricted is set if ACLs may hide topics, which the counts then leave out.
+	Restricted bool     `json:"restricted,omitempty"`
+	Warnings   []string `json:"warnings,omitempty"`
 }
 
 // Unreachable is the state of a broker that does not answer.
@@ -66,14 +72,16 @@ type QuorumMember struct {
 	ID    int32 `json:"id"`
 	Voter bool  `json:"voter"`
 	Lag   int64 `json:"lag"`
+	// Silent is set if the leader has not heard from it lately.
+	Silent bool `json:"silent,omitempty"`
 }
 
 // Cluster reads the brokers, fenced ones included, and the quorum.
 func (in *Inspector) Cluster(ctx context.Context) (*Cluster, error) {
-	m, err := in.metadata(ctx)
-	if err != nil {
-		return nil, err
-	}
+	return steady(ctx, in, func(m *view) (*Cluster, error) { return in.cluster(ctx, m) })
+}
+
+func (in *Inspector) cluster(ctx context.Context, m *view) (*Cluster, error) {
 	req := kmsg.NewPtrDescribeClusterRequest()
 	req.IncludeFencedBrokers = true
 	resp, err := askAny[*kmsg.DescribeClusterResponse](ctx, in, req)
@@ -83,32 +91,57 @@ func (in *Inspector) Cluster(ctx context.Context) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{ID: resp.ClusterID, Topics: len(m.topics)}
-	leaders, replicas := map[int32]int{}, map[int32]int{}
+	c := &Cluster{ID: resp.ClusterID, Topics: len(m.topics), QuorumLost: m.vantage.QuorumLost, Restricted: m.vantage.SomeTopics, Warnings: m.warnings()}
+	var asking sync.WaitGroup
+	if !c.QuorumLost {
+		asking.Go(func() { in.addQuorum(ctx, c) })
+	}
+	brokers, _ := each(resp.Brokers, func(b kmsg.DescribeClusterResponseBroker) (Broker, error) {
+		broker := Broker{
+			ID: b.NodeID, Address: net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))), Rack: text(b.Rack), Fenced: b.IsFenced, Bytes: Unknown,
+		}
+		in.visit(ctx, &broker)
+		return broker, nil
+	})
+	asking.Wait()
+	c.Brokers = slices.SortedFunc(slices.Values(brokers), func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
+	in.countPartitions(ctx, m, c)
+	return c, nil
+}
+
+func (in *Inspector) addQuorum(ctx context.Context, c *Cluster) {
+	var err error
+	if c.Quorum, err = in.quorum(ctx); err != nil && !errors.Is(err, kerr.ClusterAuthorizationFailed) {
+		c.QuorumLost = errors.Is(err, kerr.RequestTimedOut) || errors.Is(err, kerr.NotController)
+		c.Warnings = append(c.Warnings, fmt.Sprintf("the quorum cannot be described: %v", err))
+	}
+}
+
+func (in *Inspector) countPartitions(ctx context.Context, m *view, c *Cluster) {
+	silent, leaders, replicas := map[int32]bool{}, map[int32]int{}, map[int32]int{}
+	for _, b := range c.Brokers {
+		if silent[b.ID] = b.State == Unreachable; !silent[b.ID] && !b.Fenced {
+			c.InService++
+		}
+	}
 	for _, topic := range m.topics {
-		c.Partitions += len(topic.Partitions)
-		c.UnderReplicated += topic.UnderReplicated
-		c.Offline += topic.Offline
-		for _, p := range topic.Partitions {
-			leaders[p.Leader]++
+		for i, p := range topic.Partitions {
+			if leaders[p.Leader]++; silent[p.Leader] {
+				topic.Partitions[i].Cause = Unreachable
+			}
 			for _, id := range p.Replicas {
 				replicas[id]++
 			}
 		}
 	}
-	c.Brokers, _ = each(resp.Brokers, func(b kmsg.DescribeClusterResponseBroker) (Broker, error) {
-		broker := Broker{
-			ID: b.NodeID, Address: net.JoinHostPort(b.Host, strconv.Itoa(int(b.Port))), Rack: text(b.Rack), Fenced: b.IsFenced,
-			Leaders: leaders[b.NodeID], Replicas: replicas[b.NodeID], Bytes: Unknown,
-		}
-		in.visit(ctx, &broker)
-		return broker, nil
-	})
-	slices.SortFunc(c.Brokers, func(a, b Broker) int { return cmp.Compare(a.ID, b.ID) })
-	if c.Quorum, err = in.quorum(ctx); err != nil && !errors.Is(err, kerr.ClusterAuthorizationFailed) {
-		c.Warnings = append(c.Warnings, fmt.Sprintf("the quorum cannot be described: %v", err))
+	in.diagnose(ctx, m, m.topicNames())
+	for _, topic := range m.topics {
+		c.Partitions += len(topic.Partitions)
+		c.add(topic.Ailments)
 	}
-	return c, nil
+	for i, b := range c.Brokers {
+		c.Brokers[i].Leaders, c.Brokers[i].Replicas = leaders[b.ID], replicas[b.ID]
+	}
 }
 
 // visit fills in what only the broker itself knows.
@@ -147,8 +180,16 @@ func (in *Inspector) quorum(ctx context.Context) (*Quorum, error) {
 		return nil, err
 	}
 	q := &Quorum{Leader: p.LeaderID, Epoch: p.LeaderEpoch, HighWatermark: p.HighWatermark}
-	for i, replica := range slices.Concat(p.CurrentVoters, p.Observers) {
-		q.Members = append(q.Members, QuorumMember{ID: replica.ReplicaID, Voter: i < len(p.CurrentVoters), Lag: distance(replica.LogEndOffset, p.HighWatermark)})
+	// The leader's own entry has the time on its clock.
+	replicas, now := slices.Concat(p.CurrentVoters, p.Observers), int64(Unknown)
+	for _, replica := range replicas {
+		now = max(now, replica.LastFetchTimestamp)
+	}
+	for i, replica := range replicas {
+		q.Members = append(q.Members, QuorumMember{
+			ID: replica.ReplicaID, Voter: i < len(p.CurrentVoters), Lag: distance(replica.LogEndOffset, p.HighWatermark),
+			Silent: now-replica.LastFetchTimestamp > callTimeout.Milliseconds(),
+		})
 	}
 	slices.SortFunc(q.Members, func(a, b QuorumMember) int { return cmp.Compare(a.ID, b.ID) })
 	return q, nil

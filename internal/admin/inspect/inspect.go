@@ -44,6 +44,8 @@ type List[T any] struct {
 	Items []T `json:"items"`
 	// Warnings say why items may be missing.
 	Warnings []string `json:"warnings,omitempty"`
+	// Restricted is set if ACLs may hide others from the caller.
+	Restricted bool `json:"restricted,omitempty"`
 }
 
 // Detailed reports whether the cluster is Millrace, and so answers a Request.

@@ -68,7 +68,7 @@ func (in *Inspector) Extents(ctx context.Context, topics []string) (map[string][
 
 // Show shortens a record for people.
 func Show(r *kgo.Record) Record {
-	shown := Record{Partition: r.Partition, Offset: r.Offset, Key: show(r.Key), Value: show(r.Value)}
+	shown := Record{Partition: r.Partition, Offset: r.Offset, Key: show(r.Key, maxShownBytes), Value: show(r.Value, maxShownBytes)}
 	if at := r.Timestamp.UTC(); at.UnixMilli() >= 0 && at.Year() <= 9999 {
 		shown.Time = at
 	}

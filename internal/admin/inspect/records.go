@@ -1,32 +1,30 @@
 package inspect
 
 import (
-	"cmp"
-	"context"
 	"encoding/hex"
-	"errors"
-	"fmt"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"github.com/millrace-io/millrace/internal/wire/batch"
-	"github.com/millrace-io/millrace/internal/wire/protocol"
-
-	"github.com/twmb/franz-go/pkg/kgo"
 )
 
-// The limits of a look at a topic's newest records.
+// How much is shown of each key, value and header, and of how many headers: in a list,
+// and of a record that is asked for whole.
 const (
-	MaxRecords        = 200
-	maxReadPartitions = 64
-	maxFetchBytes     = 256 << 10
-	maxFetches        = 8 // For each partition.
-	maxShownBytes     = 2 << 10
-	maxShownHeaders   = 16
+	maxShownBytes   = 2 << 10
+	maxShownHeaders = 32
+	maxWholeBytes   = 1 << 20
+	maxWholeHeaders = 10_000
+)
+
+// What has become of a record's transaction.
+const (
+	Committed = "committed"
+	Aborted   = "aborted"
+	// Pending is from the first open transaction on, where no outcome is told yet.
+	Pending = "pending"
 )
 
 // Record is one record, shortened for people.
@@ -36,7 +34,11 @@ type Record struct {
 	Time      time.Time `json:"time,omitzero"`
 	Key       *Bytes    `json:"key"`
 	Value     *Bytes    `json:"value"`
-	Headers   []Header  `json:"headers,omitempty"`
+	// Headers are the first of HeaderCount.
+	Headers     []Header `json:"headers,omitempty"`
+	HeaderCount int      `json:"headerCount,omitempty"`
+	// Transaction is empty for a record that is in none.
+	Transaction string `json:"transaction,omitempty"`
 }
 
 // Header is one of a record's headers.
@@ -54,13 +56,13 @@ type Bytes struct {
 	Truncated bool   `json:"truncated,omitempty"`
 }
 
-func show(data []byte) *Bytes {
+func show(data []byte, limit int) *Bytes {
 	if data == nil {
 		return nil
 	}
-	b := &Bytes{Size: len(data), Truncated: len(data) > maxShownBytes}
-	n := min(len(data), maxShownBytes)
-	for n < len(data) && n > maxShownBytes-utf8.UTFMax && !utf8.RuneStart(data[n]) {
+	b := &Bytes{Size: len(data), Truncated: len(data) > limit}
+	n := min(len(data), limit)
+	for n < len(data) && n > limit-utf8.UTFMax && !utf8.RuneStart(data[n]) {
 		n--
 	}
 	// A serialized number is mostly zeros, which are valid UTF-8.
@@ -72,135 +74,24 @@ func show(data []byte) *Bytes {
 	return b
 }
 
-// Records reads up to limit of a topic's newest records, the newest first. Those
-// of open and aborted transactions are among them.
-func (in *Inspector) Records(ctx context.Context, name string, limit int) (List[Record], error) {
-	list := List[Record]{Items: []Record{}}
-	m, err := in.metadata(ctx)
-	if err != nil {
-		return list, err
+func showRecord(partition int32, r batch.Record, whole bool) Record {
+	bytes, headers := maxShownBytes, maxShownHeaders
+	if whole {
+		bytes, headers = maxWholeBytes, maxWholeHeaders
 	}
-	topic, err := m.topic(name)
-	if err != nil {
-		return list, err
-	}
-	limit = min(max(limit, 1), MaxRecords)
-	list.Warnings = in.measure(ctx, m, []string{name}, false)
-	partitions := slices.DeleteFunc(topic.Partitions, func(p Partition) bool { return distance(p.Start, p.End) <= 0 })
-	if len(partitions) > maxReadPartitions {
-		list.Warnings = append(list.Warnings, fmt.Sprintf("only the first %d partitions with records were read", maxReadPartitions))
-		partitions = partitions[:maxReadPartitions]
-	}
-	tails, errs := each(partitions, func(p Partition) ([]Record, error) { return in.tail(ctx, topic, p, limit) })
-	for i, err := range errs {
-		if errors.Is(err, kerr.TopicAuthorizationFailed) {
-			return list, protocol.Errorf(kerr.TopicAuthorizationFailed, "you lack READ on topic %q; add an ACL that allows it", name)
-		}
-		if err != nil {
-			list.Warnings = append(list.Warnings, fmt.Sprintf("partition %d could not be read: %v", partitions[i].Partition, err))
-		}
-		list.Items = append(list.Items, tails[i]...)
-	}
-	slices.SortFunc(list.Items, func(a, b Record) int {
-		return cmp.Or(b.Time.Compare(a.Time), cmp.Compare(b.Offset, a.Offset), cmp.Compare(a.Partition, b.Partition))
-	})
-	list.Items = list.Items[:min(len(list.Items), limit)]
-	return list, nil
-}
-
-func (in *Inspector) tail(ctx context.Context, topic *Topic, p Partition, limit int) (records []Record, err error) {
-	// A transaction's marker takes an offset too.
-	next := max(p.Start, p.End-2*int64(limit))
-	for fetches := 0; next < p.End; fetches++ {
-		if fetches == maxFetches {
-			return records, errors.New("its newest records are too large to show them all")
-		}
-		answer, err := in.fetch(ctx, topic, p, next, false)
-		if err != nil {
-			return records, err
-		}
-		// An answer may end in part of a batch.
-		for b, rest, cut := batch.Cut(answer.RecordBatches); cut == nil; b, rest, cut = batch.Cut(rest) {
-			if err := b.Each(func(r batch.Record) error {
-				if !b.IsControl() && int64(r.Offset) >= next {
-					records = append(records[max(len(records)+1-limit, 0):], showRecord(p.Partition, r))
-				}
-				return nil
-			}); err != nil {
-				return records, err
-			}
-			next = int64(b.NextOffset())
-		}
-	}
-	return records, nil
-}
-
-// SkipUnseen moves each partition's position past what a consumer is never shown:
-// batches that compaction has emptied and, if committed is set, aborted records. It
-// makes one fetch for each, and leaves a partition that it cannot read as it is.
-func (in *Inspector) SkipUnseen(ctx context.Context, name string, positions map[int32]int64, committed bool) error {
-	m, err := in.metadata(ctx)
-	if err != nil {
-		return err
-	}
-	topic, err := m.topic(name)
-	if err != nil {
-		return err
-	}
-	options := kgo.ProcessFetchPartitionOpts{KeepControlRecords: true, IsolationLevel: kgo.ReadUncommitted()}
-	if committed {
-		options.IsolationLevel = kgo.ReadCommitted()
-	}
-	for _, p := range topic.Partitions {
-		from, wanted := positions[p.Partition]
-		if !wanted {
-			continue
-		}
-		if answer, err := in.fetch(ctx, topic, p, from, committed); err == nil {
-			options.Offset = from
-			if seen, next := kgo.ProcessFetchPartition(options, answer, kgo.DefaultDecompressor(), nil); seen.Err == nil && len(seen.Records) == 0 {
-				positions[p.Partition] = next
-			}
-		}
-	}
-	return nil
-}
-
-func showRecord(partition int32, r batch.Record) Record {
-	shown := Record{Partition: partition, Offset: int64(r.Offset), Key: show(r.Key), Value: show(r.Value)}
+	shown := Record{Partition: partition, Offset: int64(r.Offset), Key: show(r.Key, bytes), Value: show(r.Value, bytes)}
 	// A producer may send any number, and JSON's dates end with the year 9999.
 	if at := time.UnixMilli(r.Timestamp).UTC(); r.Timestamp >= 0 && at.Year() <= 9999 {
 		shown.Time = at
 	}
 	for header := range r.Headers() {
-		if len(shown.Headers) == maxShownHeaders {
-			break
+		if shown.HeaderCount++; shown.HeaderCount > headers {
+			continue
 		}
-		shown.Headers = append(shown.Headers, Header{fmt.Sprintf("%.256s", header.Key), show(header.Value)})
+		if len(header.Key) > bytes {
+			header.Key = strings.ToValidUTF8(header.Key[:bytes], "") + "…"
+		}
+		shown.Headers = append(shown.Headers, Header{header.Key, show(header.Value, bytes)})
 	}
 	return shown
-}
-
-func (in *Inspector) fetch(ctx context.Context, topic *Topic, p Partition, offset int64, committed bool) (*kmsg.FetchResponseTopicPartition, error) {
-	return in.fetchUpTo(ctx, topic, p, offset, committed, maxFetchBytes)
-}
-
-func (in *Inspector) fetchUpTo(ctx context.Context, topic *Topic, p Partition, offset int64, committed bool, limit int32) (*kmsg.FetchResponseTopicPartition, error) {
-	wanted := kmsg.NewFetchRequestTopicPartition()
-	wanted.Partition, wanted.FetchOffset, wanted.PartitionMaxBytes = p.Partition, offset, limit
-	req := kmsg.NewPtrFetchRequest()
-	req.MaxBytes, req.SessionEpoch = limit, -1
-	if committed {
-		req.IsolationLevel = 1
-	}
-	req.Topics = []kmsg.FetchRequestTopic{{Topic: topic.Name, TopicID: topic.ID, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
-	resp, err := askBroker[*kmsg.FetchResponse](ctx, in, p.Leader, req)
-	if err != nil {
-		return nil, err
-	}
-	if len(resp.Topics) == 0 || len(resp.Topics[0].Partitions) == 0 {
-		return nil, cmp.Or(protocol.FromWire(resp.ErrorCode, nil), errEmptyAnswer)
-	}
-	answer := resp.Topics[0].Partitions[0]
-	return &answer, protocol.FromWire(answer.ErrorCode, nil)
 }

@@ -18,30 +18,29 @@ import (
 
 // Applications reads every streams group, sorted by id.
 func (in *Inspector) Applications(ctx context.Context) (List[Application], error) {
-	m, err := in.metadata(ctx)
-	if err != nil {
-		return List[Application]{}, err
-	}
-	listed := in.listings(ctx, m.brokers)
-	listed.Items = slices.DeleteFunc(listed.Items, func(l Listing) bool { return l.Type != StreamsGroup })
-	list := readAll(listed, func(l Listing) (*Application, error) { return in.application(ctx, m, l, OfApplication) })
-	var topics []string
-	for _, app := range list.Items {
-		topics = append(topics, topicsOf(app.Inputs)...)
-	}
-	list.Warnings = append(list.Warnings, in.measure(ctx, m, topics, false)...)
-	for i := range list.Items {
-		list.Items[i].complete(m)
-	}
-	return list, nil
+	return steady(ctx, in, func(m *view) (List[Application], error) {
+		listed := in.listings(ctx, m, m.brokers)
+		listed.Items = slices.DeleteFunc(listed.Items, func(l Listing) bool { return l.Type != StreamsGroup })
+		list := readAll(m, listed, func(l Listing) (*Application, error) { return in.application(ctx, m, l, OfApplication) },
+			func(l Listing, p Progress) Application { return Application{Listing: l, Progress: p} })
+		var topics []string
+		for _, app := range list.Items {
+			topics = append(topics, app.topics()...)
+		}
+		list.Warnings = append(list.Warnings, in.measure(ctx, m, topics, false)...)
+		for i := range list.Items {
+			list.Items[i].complete(m)
+		}
+		return list, nil
+	})
 }
 
 // Application reads one streams group, with its earlier descriptions.
 func (in *Inspector) Application(ctx context.Context, id string) (*Application, error) {
-	m, err := in.metadata(ctx)
-	if err != nil {
-		return nil, err
-	}
+	return steady(ctx, in, func(m *view) (*Application, error) { return in.wholeApplication(ctx, m, id) })
+}
+
+func (in *Inspector) wholeApplication(ctx context.Context, m *view, id string) (*Application, error) {
 	l, err := in.find(ctx, m, id, "application")
 	if err != nil {
 		return nil, err
@@ -54,7 +53,7 @@ func (in *Inspector) Application(ctx context.Context, id string) (*Application, 
 	if err != nil {
 		return nil, err
 	}
-	in.measure(ctx, m, topicsOf(app.Inputs), false)
+	app.Warnings = append(m.warnings(), in.measure(ctx, m, app.topics(), false)...)
 	app.complete(m)
 	in.addLagTimes(ctx, m, app)
 	app.UnmetSettings = in.unmetSettings(ctx, app)
@@ -78,6 +77,7 @@ func (in *Inspector) application(ctx context.Context, m *view, l Listing, subjec
 	}
 	app.ID, app.Type, app.Coordinator, app.Detailed = l.ID, l.Type, l.Coordinator, detailed
 	app.Inputs, err = in.inputs(ctx, m, l, app.groupMembers(), app.inputTopics())
+	app.markRepartitions(app)
 	return app, err
 }
 
@@ -168,7 +168,7 @@ func (a *Application) groupMembers() (members []GroupMember) {
 					}
 				}
 			}
-			members = append(members, GroupMember{m.ID, m.InstanceID, m.ClientID, instance.Host, assigned})
+			members = append(members, GroupMember{m.ID, m.InstanceID, m.ClientID, instance.Host, "", assigned})
 		}
 	}
 	return members
@@ -176,7 +176,11 @@ func (a *Application) groupMembers() (members []GroupMember) {
 
 // complete adds what follows from the topics, once they have been measured.
 func (a *Application) complete(m *view) {
-	a.Lag = m.fillLag(a.Inputs)
+	a.fillLag(m)
+	// Apache Kafka does not say which of them are hidden from the caller.
+	if _, writes := a.Borders(); a.Detailed {
+		a.MissingOutputs = slices.DeleteFunc(writes, func(topic string) bool { return topic == description.Withheld || m.topics[topic] != nil })
+	}
 	lags := map[protocol.TopicPartition]int64{}
 	for _, input := range a.Inputs {
 		for _, p := range input.Partitions {

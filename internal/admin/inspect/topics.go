@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -26,12 +25,13 @@ type Topic struct {
 	// End sums the end offsets, so its growth is the topic's rate.
 	End int64 `json:"end"`
 	// Bytes is the size of the leaders' copies.
-	Bytes           int64       `json:"bytes"`
-	UnderReplicated int         `json:"underReplicated"`
-	Offline         int         `json:"offline"`
-	Partitions      []Partition `json:"partitions"`
+	Bytes int64 `json:"bytes"`
+	Ailments
+	Partitions []Partition `json:"partitions"`
 	// Settings is left out of lists, and if the caller may not describe them.
 	Settings []Setting `json:"settings,omitempty"`
+	// Warnings say why numbers are unknown. A list has its own.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Partition is one partition. Its Leader is -1 if it has none.
@@ -43,6 +43,9 @@ type Partition struct {
 	Start     int64   `json:"start"`
 	End       int64   `json:"end"`
 	Bytes     int64   `json:"bytes"`
+	// Health is empty if all is well. Cause says why a leader gave no offsets.
+	Health string `json:"health,omitempty"`
+	Cause  string `json:"cause,omitempty"`
 }
 
 // Setting is one of a topic's settings. A sensitive one has no value.
@@ -51,64 +54,6 @@ type Setting struct {
 	Value string `json:"value"`
 	// Overridden is set if the topic has a value of its own.
 	Overridden bool `json:"overridden"`
-}
-
-// view is the cluster's metadata, for the length of one read.
-type view struct {
-	brokers []int32
-	topics  map[string]*Topic
-	names   map[protocol.UUID]string
-}
-
-func (in *Inspector) metadata(ctx context.Context) (*view, error) {
-	resp, err := askAny[*kmsg.MetadataResponse](ctx, in, kmsg.NewPtrMetadataRequest())
-	if err != nil {
-		return nil, err
-	}
-	m := &view{topics: map[string]*Topic{}, names: map[protocol.UUID]string{}}
-	for _, b := range resp.Brokers {
-		m.brokers = append(m.brokers, b.NodeID)
-	}
-	slices.Sort(m.brokers)
-	for _, t := range resp.Topics {
-		topic := &Topic{Name: text(t.Topic), ID: t.TopicID, Internal: t.IsInternal}
-		for _, p := range t.Partitions {
-			topic.Partitions = append(topic.Partitions, Partition{p.Partition, p.Leader, p.Replicas, p.ISR, Unknown, Unknown, Unknown})
-			topic.ReplicationFactor = max(topic.ReplicationFactor, len(p.Replicas))
-			if p.Leader < 0 {
-				topic.Offline++
-			} else if len(p.ISR) < len(p.Replicas) {
-				topic.UnderReplicated++
-			}
-		}
-		slices.SortFunc(topic.Partitions, func(a, b Partition) int { return cmp.Compare(a.Partition, b.Partition) })
-		m.topics[topic.Name], m.names[topic.ID] = topic, topic.Name
-	}
-	return m, nil
-}
-
-func (m *view) topicNames() []string { return slices.Sorted(maps.Keys(m.topics)) }
-
-func (m *view) partition(topic string, index int32) *Partition {
-	if t := m.topics[topic]; t != nil && index >= 0 && int(index) < len(t.Partitions) {
-		return &t.Partitions[index]
-	}
-	return nil
-}
-
-// topic finds a topic, or says what may have been meant.
-func (m *view) topic(name string) (*Topic, error) {
-	if topic := m.topics[name]; topic != nil {
-		return topic, nil
-	}
-	return nil, protocol.Errorf(kerr.UnknownTopicOrPartition, "there is no topic %.300q that you may describe; %s", name, suggest(name, m.topicNames()))
-}
-
-func suggest(name string, names []string) string {
-	if near := protocol.Nearest(name, names, 1); len(near) > 0 {
-		return fmt.Sprintf("did you mean %q?", near[0])
-	}
-	return "check the name"
 }
 
 // TopicNames lists the topics, sorted, with one request.
@@ -122,30 +67,31 @@ func (in *Inspector) TopicNames(ctx context.Context) ([]string, error) {
 
 // Topics reads every topic, sorted by name.
 func (in *Inspector) Topics(ctx context.Context) (List[Topic], error) {
-	m, err := in.metadata(ctx)
-	if err != nil {
-		return List[Topic]{}, err
-	}
-	names := m.topicNames()
-	list := List[Topic]{Items: make([]Topic, len(names)), Warnings: in.measure(ctx, m, names, true)}
-	for i, name := range names {
-		list.Items[i] = *m.topics[name]
-	}
-	return list, nil
+	return steady(ctx, in, func(m *view) (List[Topic], error) {
+		names := m.topicNames()
+		list := List[Topic]{Items: make([]Topic, len(names)), Restricted: m.vantage.SomeTopics}
+		list.Warnings = append(m.warnings(), in.measure(ctx, m, names, true)...)
+		in.diagnose(ctx, m, names)
+		for i, name := range names {
+			list.Items[i] = *m.topics[name]
+		}
+		return list, nil
+	})
 }
 
 // Topic reads one topic, with its settings.
 func (in *Inspector) Topic(ctx context.Context, name string) (*Topic, error) {
-	m, err := in.metadata(ctx)
+	topic, err := steady(ctx, in, func(m *view) (*Topic, error) {
+		topic, err := m.topic(name)
+		if err == nil {
+			topic.Warnings = append(m.warnings(), in.measure(ctx, m, []string{name}, true)...)
+			in.diagnose(ctx, m, []string{name})
+		}
+		return topic, err
+	})
 	if err != nil {
 		return nil, err
 	}
-	topic, err := m.topic(name)
-	if err != nil {
-		return nil, err
-	}
-	in.measure(ctx, m, []string{name}, true)
-
 	req := kmsg.NewPtrDescribeConfigsRequest()
 	req.Resources = []kmsg.DescribeConfigsRequestResource{{ResourceType: kmsg.ConfigResourceTypeTopic, ResourceName: name}}
 	resp, err := askAny[*kmsg.DescribeConfigsResponse](ctx, in, req)
@@ -204,6 +150,7 @@ func (in *Inspector) measure(ctx context.Context, m *view, topics []string, with
 	for i, err := range errs {
 		if err != nil {
 			warnings = append(warnings, fmt.Sprintf("broker %d did not give its offsets: %v", ids[i], err))
+			m.blame(ids[i], leaders[ids[i]])
 		}
 	}
 	for _, name := range topics {
@@ -213,6 +160,14 @@ func (in *Inspector) measure(ctx context.Context, m *view, topics []string, with
 		}
 	}
 	return warnings
+}
+
+func (m *view) blame(broker int32, topics led) {
+	for name, indexes := range topics {
+		for _, index := range indexes {
+			m.partition(name, index).Cause = fmt.Sprintf("broker %d does not answer", broker)
+		}
+	}
 }
 
 // offsetKind is one of a log's offsets, as ListOffsets asks for it.
@@ -239,8 +194,13 @@ func (in *Inspector) listOffsets(ctx context.Context, m *view, broker int32, top
 	}
 	for _, topic := range resp.Topics {
 		for _, answer := range topic.Partitions {
-			if p := m.partition(topic.Topic, answer.Partition); p != nil && p.Leader == broker && answer.ErrorCode == 0 {
+			switch p, err := m.partition(topic.Topic, answer.Partition), kerr.TypedErrorForCode(answer.ErrorCode); {
+			case p == nil || p.Leader != broker:
+			case err == nil:
 				set(p, answer.Offset)
+			default:
+				_ = m.noteOfPartition(err)
+				p.Cause = fmt.Sprintf("broker %d answers %s", broker, err.Message)
 			}
 		}
 	}

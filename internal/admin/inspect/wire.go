@@ -39,6 +39,10 @@ const (
 	OfOperations
 	// ToOperate is OfOperations after a Step.
 	ToOperate
+	// OfVantage is answered with a Vantage.
+	OfVantage
+	// OfGroup is answered by the coordinator of a group of any type with GroupFacts.
+	OfGroup
 )
 
 // Request asks a Millrace broker about itself or a streams group.
@@ -96,8 +100,12 @@ type Response struct {
 	body    []byte
 }
 
+type answer interface {
+	NodeStatus | Application | overview.Operations | Vantage | GroupFacts
+}
+
 // Answer returns the response that carries err or, if that is nil, the subject.
-func Answer[T NodeStatus | Application | overview.Operations](subject *T, err error) *Response {
+func Answer[T answer](subject *T, err error) *Response {
 	var body []byte
 	if err == nil {
 		body, err = json.Marshal(subject)
@@ -108,7 +116,7 @@ func Answer[T NodeStatus | Application | overview.Operations](subject *T, err er
 // Err returns why there is no answer, or nil.
 func (r *Response) Err() error { return protocol.FromWire(r.code, r.message) }
 
-func open[T NodeStatus | Application | overview.Operations](r *Response, err error) (*T, error) {
+func open[T answer](r *Response, err error) (*T, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -7,7 +7,7 @@ import (
 
 func FuzzWire(f *testing.F) {
 	f.Add((&Request{Subject: OfHistory, Group: "app"}).AppendTo(nil))
-	f.Add(Answer(&Application{Lag: 1}, nil).AppendTo(nil))
+	f.Add(Answer(&Application{Progress: Progress{Lags: Lags{Lag: 1}}}, nil).AppendTo(nil))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var req, again Request
 		if req.ReadFrom(data) == nil {
