@@ -1,7 +1,7 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 CONCURRENT = node coordinator txn replica/... cluster/lifecycle cluster/quorum cluster/peer storage/... wire/transport/...
 
-.PHONY: streams build test quick race simulate planted fuzz lint vuln docs bench demo cluster release
+.PHONY: streams build test quick race simulate planted fuzz lint lint-js vuln docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
@@ -27,11 +27,18 @@ planted: ## Check that the simulation catches bugs that are planted in an overla
 fuzz: ## Fuzz each parser for ten minutes.
 	scripts/fuzz.sh
 
-lint: ## Check formatting, types and style.
+lint: lint-js ## Check formatting, types and style.
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go build work
 	go vet work
 	$(GOLANGCI_LINT) run --allow-parallel-runners ./... ./bench/... ./examples/... ./interop/...
+
+lint-js: .ci/js/node_modules/.package-lock.json ## Check the console's scripts, which takes Node.js.
+	.ci/js/node_modules/.bin/eslint --max-warnings 0 -c .ci/js/eslint.config.js internal/admin/console/assets .ci/js/eslint.config.js
+	.ci/js/node_modules/.bin/tsc -p .ci/js
+
+.ci/js/node_modules/.package-lock.json: .ci/js/package-lock.json
+	cd .ci/js && npm ci --ignore-scripts --no-audit --no-fund
 
 vuln: ## Look for known vulnerabilities; VULNDB names another copy of Go's database.
 	go run golang.org/x/vuln/cmd/govulncheck@v1.10.0 $(if $(VULNDB),-db $(VULNDB)) ./...
