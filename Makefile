@@ -1,7 +1,7 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 CONCURRENT = node coordinator txn replica/... cluster/lifecycle cluster/quorum cluster/peer storage/... wire/transport/...
 
-.PHONY: streams build test quick race simulate planted fuzz lint lint-js vuln docs bench demo cluster release
+.PHONY: migration streams build test quick race simulate planted fuzz lint lint-js vuln docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
@@ -14,6 +14,9 @@ quick: ## Run the tests that need only Go.
 
 streams: ## Run the long tests with Java Streams instances, in about fifteen minutes.
 	go test -count=1 -timeout 40m ./interop -streams -run 'LostCoordinator|ByLoad|Advice|Rescale|TestAdopt|TestSeek|CheckAgrees'
+
+migration: ## Move a Java application here from each kind of source, in about five minutes.
+	go test -count=1 -timeout 30m ./interop -migration -run TestMigration
 
 race: ## Run the tests of the concurrent packages under the race detector, which needs a C compiler.
 	go test -short -race -timeout 15m -skip 'OutgrowARaftSegment|AtEvery' $(addprefix ./internal/,$(CONCURRENT))

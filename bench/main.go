@@ -43,6 +43,7 @@ var scenarios = []scenario{
 	streamsRestoreEOS,
 	streamsSkew,
 	streamsRescale,
+	migration,
 	growth,
 	soak,
 }

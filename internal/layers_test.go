@@ -27,7 +27,8 @@ var layers = strings.Fields(`
 	group group/streams group/consumer group/classic group/membership txn
 	coordinator
 	streams streams/load streams/overview streams/description streams/changelog streams/placement streams/topology
-	replica replica/follow
+	migration
+	replica/mirror replica replica/follow
 	cluster cluster/lifecycle cluster/controller cluster/quorum cluster/peer cluster/metadata
 	storage storage/commitlog storage/journal storage/codec storage/vfs
 	telemetry

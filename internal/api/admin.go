@@ -63,6 +63,7 @@ func (a *Admin) routes() []route {
 		handle(2, 3, a.alterPartition).on(ControllerListener),
 		handle(0, 0, a.allocateProducerIDs).on(ControllerListener),
 		handle(0, 0, a.reportReplicas).on(ControllerListener),
+		handle(0, 0, a.copy).on(ControllerListener),
 	}
 }
 

@@ -51,8 +51,10 @@ func (d *Discovery) apiVersions(c *Call, req *kmsg.ApiVersionsRequest) *kmsg.Api
 		features := d.Features()
 		resp.ApiKeys = c.server.Versions(c.reach)
 		// Other clients have no use for a private API, and might trip over it.
-		if r := c.server.routes[inspect.Key]; r != nil && r.reach&c.reach != 0 && req.ClientSoftwareName == inspect.SoftwareName {
-			resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: r.key, MaxVersion: r.newest})
+		for _, key := range inspect.Keys {
+			if r := c.server.routes[key]; r != nil && r.reach&c.reach != 0 && req.ClientSoftwareName == inspect.SoftwareName {
+				resp.ApiKeys = append(resp.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: r.key, MaxVersion: r.newest})
+			}
 		}
 		resp.SupportedFeatures, resp.FinalizedFeatures, resp.FinalizedFeaturesEpoch = features.Supported, features.Finalized, features.Epoch
 		if req.Version < 4 {

@@ -136,6 +136,18 @@ func keyPair(key any, certificates []*x509.Certificate) (tls.Certificate, error)
 
 // loadTruststore returns nil, which means the system's, if none is configured.
 func loadTruststore(v *config.Values) (*x509.CertPool, error) {
+	certificates, err := readTruststore(v)
+	if len(certificates) == 0 {
+		return nil, err
+	}
+	pool := x509.NewCertPool()
+	for _, certificate := range certificates {
+		pool.AddCert(certificate)
+	}
+	return pool, nil
+}
+
+func readTruststore(v *config.Values) ([]*x509.Certificate, error) {
 	data, err := readStore(v, config.TruststoreLocation, config.TruststoreCertificates.Get(v))
 	if err != nil || len(data) == 0 {
 		return nil, err
@@ -147,11 +159,7 @@ func loadTruststore(v *config.Values) (*x509.CertPool, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the trust store does not open (%w); give certificates in PEM or PKCS#12, and check ssl.truststore.password", err)
 	}
-	pool := x509.NewCertPool()
-	for _, certificate := range certificates {
-		pool.AddCert(certificate)
-	}
-	return pool, nil
+	return certificates, nil
 }
 
 func trustedCertificates(data []byte, password string) ([]*x509.Certificate, error) {

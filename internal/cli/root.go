@@ -37,7 +37,7 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		SilenceUsage:  true,
 	}
 	root.AddCommand(serveCommand(), streamsCommand(), topicCommand(), groupCommand(), clusterCommand(), repairCommand(), configCommand(), versionCommand(),
-		healthCommand(), sandboxCommand())
+		migrateCommand(), healthCommand(), sandboxCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})

@@ -106,19 +106,13 @@ func (f *clientFlags) connect(cmd *cobra.Command, timeout time.Duration) (*sessi
 		return nil, fmt.Errorf("--timeout is %s; give a positive duration such as 30s", timeout)
 	}
 	s := &session{printer: newPrinter(cmd, f.json), cmd: cmd, timeout: timeout}
-	var settings map[string]string
-	var err error
-	if f.settingsFile != "" {
-		if settings, err = config.ReadProperties(f.settingsFile); err != nil {
-			return nil, err
-		}
+	settings, err := s.clientSettings(f.settingsFile)
+	if err != nil {
+		return nil, err
 	}
 	security, err := auth.NewClient(settings)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.settingsFile, err)
-	}
-	if unused := slices.DeleteFunc(slices.Sorted(maps.Keys(settings)), isClientSetting); len(unused) > 0 {
-		s.notice("%s has settings with no effect here: %s", f.settingsFile, strings.Join(unused, ", "))
 	}
 	bootstrap := cmp.Or(f.bootstrap, settings["bootstrap.servers"], defaultBootstrap)
 	s.options = []kgo.Opt{
@@ -154,13 +148,24 @@ func (f *clientFlags) connect(cmd *cobra.Command, timeout time.Duration) (*sessi
 	return s, nil
 }
 
-func (s *session) cluster() action.Cluster {
-	return action.Cluster{Admin: s.admin, Inspector: s.inspector, Options: s.options}
+// clientSettings reads a Kafka client's properties, if a file is named.
+func (p printer) clientSettings(file string) (map[string]string, error) {
+	if file == "" {
+		return map[string]string{}, nil
+	}
+	settings, err := config.ReadProperties(file)
+	unused := slices.DeleteFunc(slices.Sorted(maps.Keys(settings)), auth.IsClientSetting)
+	if len(unused) > 0 {
+		p.notice("%s has settings with no effect here: %s", file, strings.Join(unused, ", "))
+	}
+	for _, name := range unused {
+		delete(settings, name)
+	}
+	return settings, err
 }
 
-func isClientSetting(name string) bool {
-	return slices.Contains([]string{"bootstrap.servers", "client.id", "security.protocol", "sasl.mechanism", "sasl.jaas.config"}, name) ||
-		strings.HasPrefix(name, "ssl.")
+func (s *session) cluster() action.Cluster {
+	return action.Cluster{Admin: s.admin, Inspector: s.inspector, Options: s.options}
 }
 
 // explain adds a remedy to the errors that come without one.

@@ -60,6 +60,7 @@ func (n *Node) writeNode(page *metrics.Page) {
 		}
 		page.Gauge("millrace_log_bytes", "The size of this broker's replicas.")(float64(bytes))
 		n.writeUpkeep(page)
+		n.writeMigration(page)
 		n.groups.telemetry.Write(page, time.Now())
 		page.Counter("millrace_telemetry_dropped_reports_total", "Applications' pushes that did not reach their coordinators.")(float64(n.groups.reports.Dropped.Load()))
 		writeDescriptions(page, n.groups.service.Descriptions())

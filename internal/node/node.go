@@ -53,6 +53,7 @@ type Node struct {
 	replicas     replicas
 	groups       groups
 	transactions transactions
+	migrations   migrations
 	web          web
 
 	stops    []func(context.Context) error
@@ -94,7 +95,7 @@ func (n *Node) start(ctx context.Context) error {
 	for _, step := range []func() error{
 		n.readSecurity, n.bind, n.bindConsole, n.bindMonitor, n.openDataDir,
 		n.startControl, n.startLogins, n.startAuthorizer, n.startAdmin, n.startReplicas, n.startGroups, n.startTransactions, n.startDiscovery,
-		n.startConsole,
+		n.startMigration, n.startConsole,
 	} {
 		if err := step(); err != nil {
 			return err
@@ -105,6 +106,7 @@ func (n *Node) start(ctx context.Context) error {
 		return err
 	}
 	n.security.written.Store(nil)
+	n.resumeMigration()
 	n.api.Ready()
 	n.web.joined.Store(true)
 	return nil

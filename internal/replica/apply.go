@@ -149,7 +149,7 @@ func (m *Manager) configure(t *topic, state *metadata.Topic) {
 	if state == nil {
 		return
 	}
-	t.settings.Store(&lazySettings{values: state.Settings(m.settings.Load().values)})
+	t.settings.Store(&lazySettings{values: state.Settings(m.settings.Load().values), copy: state.Copy})
 	for _, p := range t.partitions {
 		if p != nil {
 			p.poke()
@@ -191,7 +191,7 @@ func (m *Manager) assign(p *Partition, state *metadata.Partition) {
 	case state.Leader != m.opts.NodeID:
 		next.source = m.fetcherFor(state.Leader, p).Fetcher
 	case old.leader == nil || newEpoch:
-		next.leader = &Leader{p: p, epoch: state.LeaderEpoch, set: replicaSet{self: m.opts.NodeID}}
+		next.leader = &Leader{p: p, epoch: state.LeaderEpoch, phase: p.topic.settings.Load().copy.Phase, set: replicaSet{self: m.opts.NodeID}}
 	default:
 		next.leader = old.leader
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -162,6 +163,9 @@ func (l *Leader) AppendMarker(m batch.Marker) (end protocol.Offset, err error) {
 	defer l.p.mu.Unlock()
 	if err := l.admit(true); err != nil {
 		return unknown, err
+	}
+	if l.phase == metadata.Copying || l.phase == metadata.Claimed && l.p.log.Offsets().End == 0 {
+		return 0, nil // The transaction could write nothing here, and a marker would take an offset.
 	}
 	if producer, _ := l.p.log.Producer(m.ProducerID); m.Before != nil && producer.TxnStart >= *m.Before {
 		return unknown, protocol.Errorf(kerr.ConcurrentTransactions, "producer %d has begun a transaction since the marker was checked; send it again", m.ProducerID)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/storage/commitlog"
 	"github.com/millrace-io/millrace/internal/wire/batch"
@@ -18,6 +19,7 @@ import (
 type Leader struct {
 	p     *Partition
 	epoch protocol.LeaderEpoch
+	phase metadata.Phase
 
 	// The rest is guarded by p.mu.
 	start         protocol.Offset // The log's end when the term began.
@@ -25,6 +27,7 @@ type Leader struct {
 	set           replicaSet
 	enrolments    map[int64]*enrolment // By producer id.
 	ended         bool
+	spent         bool    // See ErrSpent.
 	successor     *Leader // The next term, if this broker led on without a break.
 }
 
@@ -40,6 +43,14 @@ func (l *Leader) Epoch() protocol.LeaderEpoch { return l.epoch }
 func (l *Leader) MaxBatchBytes() int {
 	s := l.p.settings()
 	return int(min(int64(s.rules.MaxBytes), s.log.SegmentBytes))
+}
+
+// writable refuses a client's change to a copy.
+func (l *Leader) writable() error {
+	if (metadata.Copy{Phase: l.phase}).ReadOnly() {
+		return metadata.ErrReadOnly(l.p.topic.name)
+	}
+	return nil
 }
 
 func (l *Leader) over() bool { return l.p.leader.Load() != l }
@@ -71,8 +82,13 @@ func (l *Leader) attended() bool {
 
 // begin starts the term on an open log.
 func (l *Leader) begin(now time.Time) {
-	l.start = l.p.log.BeginEpoch(l.epoch)
-	l.highWatermark = l.p.log.Offsets().HighWatermark
+	o := l.p.log.Offsets()
+	if l.start, l.highWatermark = o.End, o.HighWatermark; l.phase != metadata.Copying {
+		l.start = l.p.log.BeginEpoch(l.epoch)
+	}
+	if l.phase == metadata.Moved {
+		l.abortCopied(now)
+	}
 	l.advance(now)
 }
 

@@ -85,7 +85,7 @@ func (p *Partition) EpochEnd(current, epoch protocol.LeaderEpoch) (protocol.Lead
 	if _, err := p.ready(current, false); err != nil || epoch < 0 {
 		return -1, unknown, err
 	}
-	found, end := p.log.EpochEnd(epoch)
+	found, end := p.epochEnd(epoch)
 	return found, end, nil
 }
 
@@ -116,7 +116,9 @@ func (p *Partition) DeleteRecords(offset protocol.Offset) (Deletion, error) {
 	p.lock()
 	l, err := p.ready(-1, false)
 	log := p.log
-	p.mu.Unlock()
+	if p.mu.Unlock(); err == nil {
+		err = l.writable()
+	}
 	if err != nil {
 		return Deletion{}, err
 	}

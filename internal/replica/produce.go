@@ -83,6 +83,9 @@ func (r *Produce) validate(now time.Time, w *Write, txn *protocol.Txn) (err erro
 	if w.leader = p.role.Load().leader; w.leader == nil {
 		return p.m.notLeader(p.name())
 	}
+	if err := w.leader.writable(); err != nil {
+		return err
+	}
 	if p.stalls.Load() > 0 {
 		return errStalled
 	}

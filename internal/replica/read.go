@@ -83,7 +83,7 @@ func (f *fetch) prepare(p *Partition, c *cursor, r *Fetched) (l *Leader, wanted 
 	o := p.log.Offsets()
 	r.Bounds, r.log = boundsOf(o), p.log
 	if c.lastEpoch >= 0 && c.offset >= o.Start {
-		if epoch, end := p.log.EpochEnd(c.lastEpoch); l != nil && end >= 0 && (epoch < c.lastEpoch || end < c.offset) {
+		if epoch, end := p.epochEnd(c.lastEpoch); l != nil && end >= 0 && (epoch < c.lastEpoch || end < c.offset) {
 			r.DivergingEpoch, r.DivergingEnd, r.urgent = epoch, end, true
 			return l, false, nil
 		} else if follower && end < 0 {

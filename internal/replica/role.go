@@ -43,11 +43,16 @@ func (p *Partition) catchUp() {
 	if p.slow.Load() {
 		p.slow.Store(false)
 	}
-	if r := p.role.Load(); r != p.adopted {
+	// Apply stores the settings first, so a role never begins under older ones.
+	r, s := p.role.Load(), p.topic.settings.Load()
+	reconfigured := s != p.configured
+	if p.configured = s; reconfigured && p.usable() {
+		p.log.SetConfig(s.get().log)
+	}
+	if r != p.adopted {
 		p.adopt(r)
 	}
-	if s := p.topic.settings.Load(); s != p.configured {
-		p.configured = s
+	if reconfigured {
 		p.reconfigure()
 	}
 }
@@ -123,7 +128,6 @@ func (p *Partition) reconfigure() {
 	if !p.usable() {
 		return
 	}
-	p.log.SetConfig(p.settings().log)
 	if p.flush.err == nil { // Else the timer is for a retry.
 		p.flush.stopTimer()
 	}

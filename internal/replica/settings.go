@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/storage/commitlog"
 	"github.com/millrace-io/millrace/internal/wire/batch"
@@ -54,11 +55,19 @@ type topicSettings struct {
 type lazySettings struct {
 	once   sync.Once
 	values *config.Values
+	copy   metadata.Copy
 	parsed *topicSettings
 }
 
 func (s *lazySettings) get() *topicSettings {
-	s.once.Do(func() { s.parsed = newTopicSettings(s.values) })
+	s.once.Do(func() {
+		s.parsed = newTopicSettings(s.values)
+		s.parsed.log.FirstOwnEpoch = s.copy.FirstOwnEpoch()
+		// A copy starts where its source does, and keeps all that it has if that is lost.
+		if s.copy.Phase == metadata.Copying {
+			s.parsed.log.RetentionMs, s.parsed.log.RetentionBytes = -1, -1
+		}
+	})
 	return s.parsed
 }
 

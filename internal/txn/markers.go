@@ -25,7 +25,10 @@ const (
 
 // Expect tells of an image that Cluster does not show yet. It must come before
 // the elections in that image.
-func (s *Service) Expect(image *metadata.Image) { s.expected.Store(int64(image.Offset)) }
+func (s *Service) Expect(image *metadata.Image) {
+	s.expected.Store(int64(image.Offset))
+	s.ids.floor.Store(image.ProducerIDFloor)
+}
 
 // writeMarkers is the machines' markerWriter.
 func (s *Service) writeMarkers(ctx context.Context, id string, marker batch.Marker, pending Partitions) error {

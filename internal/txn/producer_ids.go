@@ -3,6 +3,7 @@ package txn
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -23,6 +24,7 @@ type idBlock struct{ next, end int64 }
 // restart abandons the rest of a block, so no id is issued twice.
 type producerIDs struct {
 	request func(context.Context) (idBlock, error)
+	floor   atomic.Int64 // Ids below it may be those of copied batches.
 	ctx     context.Context
 	running *sync.WaitGroup
 
@@ -54,6 +56,11 @@ func (p *producerIDs) next(ctx context.Context) (int64, error) {
 func (p *producerIDs) take() (int64, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	for _, block := range [...]*idBlock{&p.current, &p.spare} {
+		if block.next < p.floor.Load() {
+			*block = idBlock{}
+		}
+	}
 	if p.current.next == p.current.end {
 		p.current, p.spare = p.spare, idBlock{}
 		p.lowWater = (p.current.end - p.current.next) / 10

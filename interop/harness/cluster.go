@@ -20,6 +20,8 @@ type Options struct {
 	Settings map[string]string
 	// Benchmark gives Kafka its production JVM flags, not quick-starting ones.
 	Benchmark bool
+	// Release is Kafka's, if not 4.4.
+	Release Jars
 }
 
 // Cluster is a set of broker processes on loopback.
@@ -30,6 +32,7 @@ type Cluster struct {
 	t         T
 	settings  map[string]string
 	benchmark bool
+	release   Jars
 }
 
 // Node is one broker, which keeps its addresses and data across restarts.
@@ -66,7 +69,7 @@ func NewCluster(t T, options Options) *Cluster {
 	t.Helper()
 	size := max(options.Nodes, 1)
 	c := &Cluster{t: t, Product: cmp.Or(options.Product, Subject()), settings: map[string]string{}, benchmark: options.Benchmark}
-	if c.Product == Kafka {
+	if c.release = cmp.Or(options.Release, Kafka44); c.Product == Kafka {
 		c.settings = kafkaSettings(size)
 	}
 	maps.Copy(c.settings, options.Settings)

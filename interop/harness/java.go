@@ -15,9 +15,11 @@ type Jars string
 
 // The class paths.
 const (
-	Kafka44   Jars = "kafka-4.4" // Clients, Streams, Connect, the tools and the broker.
-	Streams42 Jars = "streams-4.2"
-	Clients39 Jars = "clients-3.9"
+	Kafka44     Jars = "kafka-4.4" // Clients, Streams, Connect, the tools and the broker.
+	Kafka39     Jars = "kafka-3.9" // The broker.
+	MirrorMaker Jars = "mirror-maker"
+	Streams42   Jars = "streams-4.2"
+	Clients39   Jars = "clients-3.9"
 )
 
 const (

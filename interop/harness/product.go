@@ -96,7 +96,7 @@ func (n *Node) Command() *exec.Cmd {
 	if n.cluster.Product == Millrace {
 		return exec.Command(cmp.Or(n.Binary, Binary(t)), "serve", "--config", file, "--console", cmp.Or(n.Console, "off"))
 	}
-	java := Java(t, Kafka44)
+	java := Java(t, n.cluster.release)
 	if !exists(n.DataDir) {
 		// Formatting costs a JVM, and its result depends on little.
 		inputs := []string{java.classPath, n.Settings["node.id"], n.Settings["process.roles"]}

@@ -48,6 +48,31 @@
       </dependencies>
     </profile>
     <profile>
+      <id>kafka-3.9</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>3.9.1</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>mirror-maker</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-mirror</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-runtime</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>streams-4.2</id>
       <dependencies>
         <dependency>

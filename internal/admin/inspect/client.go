@@ -6,12 +6,19 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
+
+	"github.com/millrace-io/millrace/internal/migration"
 )
+
+// Keys lists the private APIs that Millrace's own client uses.
+var Keys = []int16{Key, migration.Key}
 
 // ClientOptions are what a client needs to be given to OverClient.
 func ClientOptions() []kgo.Opt {
 	versions := kversion.Tip()
-	versions.SetMaxKeyVersion(Key, 0)
+	for _, key := range Keys {
+		versions.SetMaxKeyVersion(key, 0)
+	}
 	return []kgo.Opt{kgo.MaxVersions(versions), kgo.SoftwareNameAndVersion(SoftwareName, "1")}
 }
 

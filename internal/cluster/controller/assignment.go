@@ -125,13 +125,13 @@ func (m *machine) activeOf(ids []int32) []int32 {
 	return filter(ids, func(id int32) bool { return m.image.Broker(id).Active() })
 }
 
-func (m *machine) newPartitions(topic protocol.UUID, first int, assignment [][]int32) []metadata.Record {
+func (m *machine) newPartitions(t *metadata.Topic, assignment [][]int32) []metadata.Record {
 	records := make([]metadata.Record, len(assignment))
 	for i, replicas := range assignment {
 		isr := m.activeOf(replicas)
 		records[i].Partition = &metadata.PartitionRecord{
-			TopicID: topic, Index: int32(first + i),
-			State: &metadata.Partition{Replicas: slices.Clone(replicas), ISR: isr, Leader: isr[0]},
+			TopicID: t.ID, Index: int32(len(t.Partitions) + i),
+			State: &metadata.Partition{Replicas: slices.Clone(replicas), ISR: isr, Leader: isr[0], LeaderEpoch: t.Copy.MovedAt},
 		}
 	}
 	return records

@@ -28,14 +28,14 @@ func (m *machine) alterSettings(alterations []Alteration, validateOnly bool) []e
 		if results[i] = err; err != nil || validateOnly {
 			continue
 		}
-		m.noticeInert(a.Resource, overrides)
+		m.noticeInert(a.Resource, m.image.Overrides(a.Resource), overrides)
 		m.alterOverrides(a, overrides)
 	}
 	return results
 }
 
 // noticeInert logs the overrides that are new to a resource and have no effect.
-func (m *machine) noticeInert(r metadata.Resource, overrides map[string]string) {
+func (m *machine) noticeInert(r metadata.Resource, before, overrides map[string]string) {
 	scope := config.Broker
 	switch r.Type {
 	case metadata.TopicResource:
@@ -46,7 +46,7 @@ func (m *machine) noticeInert(r metadata.Resource, overrides map[string]string) 
 		scope = config.Subscription
 	}
 	added := maps.Clone(overrides)
-	for name := range m.image.Overrides(r) {
+	for name := range before {
 		delete(added, name)
 	}
 	for _, notice := range config.Notices(scope, added) {

@@ -95,25 +95,40 @@ func tooManyNewPartitions(count int64) error {
 }
 
 func (m *machine) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool) (Created, error) {
+	created, records, err := m.planTopic(t)
+	if err != nil || validateOnly {
+		created.ID = protocol.UUID{}
+		return created, err
+	}
+	m.write(records...)
+	resource := metadata.Resource{Type: metadata.TopicResource, Name: t.Topic}
+	m.noticeInert(resource, nil, m.image.Overrides(resource))
+	m.report(slog.LevelDebug, "Created a topic", slog.String("topic", t.Topic),
+		slog.Int("partitions", int(created.Partitions)), slog.Int("replicas", int(created.ReplicationFactor)))
+	return created, nil
+}
+
+// planTopic returns the records that create a topic.
+func (m *machine) planTopic(t kmsg.CreateTopicsRequestTopic) (Created, []metadata.Record, error) {
 	if err := m.checkNewName(t.Topic); err != nil {
-		return Created{}, err
+		return Created{}, nil, err
 	}
 	d := m.defaultsFor(t.Topic)
 	for _, c := range t.Configs {
 		if c.Value == nil {
-			return Created{}, protocol.Errorf(kerr.InvalidConfig, "%.250q has a null value; give one, or leave the setting out", c.Name)
+			return Created{}, nil, protocol.Errorf(kerr.InvalidConfig, "%.250q has a null value; give one, or leave the setting out", c.Name)
 		}
 		d.overrides[c.Name] = *c.Value
 	}
 	if err := config.Validate(config.TopicOverride, d.overrides, m.settings()); err != nil {
-		return Created{}, err
+		return Created{}, nil, err
 	}
 	assignment, err := m.firstAssignment(t, d)
 	if err == nil {
 		err = m.checkRoom(len(assignment))
 	}
 	if err != nil {
-		return Created{}, err
+		return Created{}, nil, err
 	}
 	factor := len(assignment[0])
 	topic := metadata.Topic{Overrides: d.overrides}
@@ -123,23 +138,16 @@ func (m *machine) createTopic(t kmsg.CreateTopicsRequestTopic, validateOnly bool
 		Partitions: int32(len(assignment)), ReplicationFactor: int16(factor),
 		Settings: topic.Settings(m.settings()),
 	}
-	if validateOnly {
-		return created, nil
-	}
 	created.ID = m.newUUID()
+	topic.ID = created.ID
 	records := []metadata.Record{{Topic: &metadata.TopicRecord{ID: created.ID, Name: t.Topic}}}
 	if topic.DefaultMinISR > 0 {
 		records = append(records, metadata.Record{DefaultMinISR: &metadata.DefaultMinISR{TopicID: created.ID, Replicas: topic.DefaultMinISR}})
 	}
 	if len(d.overrides) > 0 {
-		resource := metadata.Resource{Type: metadata.TopicResource, Name: t.Topic}
-		m.noticeInert(resource, d.overrides)
-		records = append(records, settingsRecord(resource, d.overrides))
+		records = append(records, settingsRecord(metadata.Resource{Type: metadata.TopicResource, Name: t.Topic}, d.overrides))
 	}
-	m.write(append(records, m.newPartitions(created.ID, 0, assignment)...)...)
-	m.report(slog.LevelDebug, "Created a topic", slog.String("topic", t.Topic),
-		slog.Int("partitions", len(assignment)), slog.Int("replicas", factor))
-	return created, nil
+	return created, append(records, m.newPartitions(&topic, assignment)...), nil
 }
 
 func (m *machine) checkNewName(name string) error {
@@ -220,8 +228,11 @@ func (m *machine) createPartitions(topics []kmsg.CreatePartitionsRequestTopic, v
 	for i, asked := range topics {
 		t := m.image.Topic(asked.Topic)
 		assignment, err := m.furtherAssignment(t, asked)
+		if t != nil && t.Copy.ReadOnly() {
+			err = metadata.ErrReadOnly(t.Name)
+		}
 		if results[i] = err; err == nil && !validateOnly {
-			m.write(m.newPartitions(t.ID, len(t.Partitions), assignment)...)
+			m.write(m.newPartitions(t, assignment)...)
 		}
 	}
 	return results, nil

@@ -35,23 +35,25 @@ type builder struct {
 
 func (m *Image) build(records []Record) (*builder, error) {
 	b := &builder{drafts: map[protocol.UUID]*Topic{}, Image: &Image{
-		Offset:         m.Offset,
-		ClusterID:      m.ClusterID,
-		Identity:       m.Identity,
-		NextProducerID: m.NextProducerID,
-		version:        m.version,
-		features:       m.features.fork(),
-		brokers:        m.brokers.fork(),
-		topics:         m.topics.fork(),
-		topicsByID:     m.topicsByID.fork(),
-		namesByMetric:  m.namesByMetric.fork(),
-		brokerSettings: m.brokerSettings.fork(),
-		groupSettings:  m.groupSettings.fork(),
-		subscriptions:  m.subscriptions.fork(),
-		acls:           m.acls.fork(),
-		credentials:    m.credentials.fork(),
-		partitions:     m.partitions,
-		bytes:          m.bytes,
+		Offset:          m.Offset,
+		ClusterID:       m.ClusterID,
+		Identity:        m.Identity,
+		NextProducerID:  m.NextProducerID,
+		ProducerIDFloor: m.ProducerIDFloor,
+		Migration:       m.Migration,
+		version:         m.version,
+		features:        m.features.fork(),
+		brokers:         m.brokers.fork(),
+		topics:          m.topics.fork(),
+		topicsByID:      m.topicsByID.fork(),
+		namesByMetric:   m.namesByMetric.fork(),
+		brokerSettings:  m.brokerSettings.fork(),
+		groupSettings:   m.groupSettings.fork(),
+		subscriptions:   m.subscriptions.fork(),
+		acls:            m.acls.fork(),
+		credentials:     m.credentials.fork(),
+		partitions:      m.partitions,
+		bytes:           m.bytes,
 	}}
 	for _, r := range records {
 		b.Offset++
@@ -82,6 +84,21 @@ func (b *builder) apply(r Record) error {
 			return fmt.Errorf("it configures topic %s, which does not exist", r.DefaultMinISR.TopicID)
 		}
 		b.draft(t).DefaultMinISR = r.DefaultMinISR.Replicas
+	case r.Migration != nil:
+		b.bytes -= b.Migration.bytes()
+		if b.Migration = r.Migration; len(r.Migration.Source) == 0 {
+			b.Migration = nil
+		}
+		b.bytes += b.Migration.bytes()
+	case r.Copy != nil:
+		t := b.TopicByID(r.Copy.TopicID)
+		if t == nil {
+			return fmt.Errorf("it copies topic %s, which does not exist", r.Copy.TopicID)
+		}
+		b.bytes -= copyBytes(t.Copy)
+		b.draft(t).Copy, b.bytes = r.Copy.Copy, b.bytes+copyBytes(r.Copy.Copy)
+	case r.ProducerIDFloor != nil:
+		b.ProducerIDFloor = *r.ProducerIDFloor
 	case r.Feature != nil && r.Feature.Level == 0:
 		b.features.Delete(r.Feature.Name)
 	case r.Feature != nil:
@@ -152,7 +169,8 @@ func (b *builder) putDraft(t *Topic) {
 // draft returns a copy of t that may be changed.
 func (b *builder) draft(t *Topic) *Topic {
 	if b.drafts[t.ID] != t {
-		t = &Topic{t.ID, t.Name, slices.Clone(t.Partitions), t.Overrides, t.DefaultMinISR}
+		t = new(*t)
+		t.Partitions = slices.Clone(t.Partitions)
 		b.putDraft(t)
 	}
 	return t

@@ -32,7 +32,7 @@ type TopicDelta struct {
 	New *Topic // Nil if it was deleted.
 	// Partitions lists those of New that were added or changed, in order.
 	Partitions []int32
-	// Settings is set if New's overrides or default differ from Old's.
+	// Settings is set if New's overrides, default or Copy differ from Old's.
 	Settings bool
 }
 
@@ -102,9 +102,9 @@ func diffTopic(old, next *Topic) (d TopicDelta, changed bool) {
 		}
 	}
 	if old == nil {
-		d.Settings = len(next.Overrides) > 0 || next.DefaultMinISR > 0
+		d.Settings = len(next.Overrides) > 0 || next.DefaultMinISR > 0 || next.Copy.Phase != Native
 		return d, true
 	}
-	d.Settings = !maps.Equal(old.Overrides, next.Overrides) || old.DefaultMinISR != next.DefaultMinISR
+	d.Settings = !maps.Equal(old.Overrides, next.Overrides) || old.DefaultMinISR != next.DefaultMinISR || old.Copy != next.Copy
 	return d, d.Settings || len(d.Partitions) > 0
 }

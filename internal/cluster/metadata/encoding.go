@@ -51,6 +51,12 @@ func (m *Image) EncodeSnapshot() []byte {
 	if m.Identity.Secret != nil {
 		records = append(records, Record{Identity: &m.Identity})
 	}
+	if m.ProducerIDFloor > 0 {
+		records = append(records, Record{ProducerIDFloor: &m.ProducerIDFloor})
+	}
+	if m.Migration != nil {
+		records = append(records, Record{Migration: m.Migration})
+	}
 	settings := func(r Resource) {
 		if overrides := m.Overrides(r); len(overrides) > 0 {
 			records = append(records, Record{Settings: &SettingsRecord{r, overrides}})
@@ -67,6 +73,9 @@ func (m *Image) EncodeSnapshot() []byte {
 		settings(Resource{TopicResource, t.Name})
 		if t.DefaultMinISR > 0 {
 			records = append(records, Record{DefaultMinISR: &DefaultMinISR{t.ID, t.DefaultMinISR}})
+		}
+		if t.Copy.Phase != Native {
+			records = append(records, Record{Copy: &CopyRecord{t.ID, t.Copy}})
 		}
 		for i, p := range t.Partitions {
 			records = append(records, Record{Partition: &PartitionRecord{t.ID, int32(i), p}})

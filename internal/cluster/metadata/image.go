@@ -21,6 +21,11 @@ type Image struct {
 	Identity Identity
 	// NextProducerID is the first id not yet granted to a broker.
 	NextProducerID int64
+	// ProducerIDFloor is above the ids of copied batches. A broker issues none below it,
+	// even from a block that it was granted.
+	ProducerIDFloor int64
+	// Migration is nil unless one is under way.
+	Migration *Migration
 
 	version        Version
 	features       tree[string, Feature]
@@ -45,6 +50,7 @@ type Topic struct {
 	Overrides  map[string]string
 	// DefaultMinISR is 0 for a topic from before Version2, which has it among Overrides.
 	DefaultMinISR int32
+	Copy          Copy
 }
 
 // Partition returns nil if the topic is nil or has no such partition.

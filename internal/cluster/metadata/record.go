@@ -37,6 +37,10 @@ type Record struct {
 	ClusterVersion *Version       `cbor:"14,keyasint,omitempty"`
 	Identity       *Identity      `cbor:"15,keyasint,omitempty"`
 	DefaultMinISR  *DefaultMinISR `cbor:"16,keyasint,omitempty"`
+
+	Migration       *Migration  `cbor:"17,keyasint,omitempty"`
+	Copy            *CopyRecord `cbor:"18,keyasint,omitempty"`
+	ProducerIDFloor *int64      `cbor:"19,keyasint,omitempty"`
 }
 
 // Identity is what all nodes must agree on beyond the cluster's id. It is written once.

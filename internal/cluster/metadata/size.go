@@ -27,11 +27,18 @@ func partitionBytes(p *Partition) int64 {
 }
 
 func topicBytes(t *Topic) int64 {
-	bytes := int64(len(t.Name)+56) + settingsBytes(t.Name, t.Overrides)
+	bytes := int64(len(t.Name)+56) + settingsBytes(t.Name, t.Overrides) + copyBytes(t.Copy)
 	for _, p := range t.Partitions {
 		bytes += partitionBytes(p)
 	}
 	return bytes
+}
+
+func copyBytes(c Copy) int64 {
+	if c.Phase == Native {
+		return 0
+	}
+	return 56
 }
 
 func aclBytes(key string) int64 { return int64(len(key) + 32) }

@@ -94,11 +94,26 @@ func (c *Cluster) Configure(id int32, settings ...string) {
 
 // New prepares a cluster with that many voters, and starts none of them.
 func New(t testing.TB, voters int, settings ...string) *Cluster {
+	return newCluster(t, memnet.New(), 1, voters, settings)
+}
+
+// StartAnother runs a second cluster on the same network, with ids from first on.
+func (c *Cluster) StartAnother(first int32, size int, settings ...string) *Cluster {
+	other := newCluster(c.t, c.Fabric, first, size, settings)
+	ids := make([]int32, size)
+	for i := range ids {
+		ids[i] = first + int32(i)
+	}
+	other.StartAll(ids...)
+	return other
+}
+
+func newCluster(t testing.TB, fabric *memnet.Fabric, first int32, voters int, settings []string) *Cluster {
 	quorum := make([]string, voters)
 	for i := range quorum {
-		quorum[i] = fmt.Sprintf("%d@%s:9093", i+1, Host(int32(i+1)))
+		quorum[i] = fmt.Sprintf("%d@%s:9093", first+int32(i), Host(first+int32(i)))
 	}
-	c := &Cluster{Fabric: memnet.New(), t: t, machines: map[int32]*machine{}}
+	c := &Cluster{Fabric: fabric, t: t, machines: map[int32]*machine{}}
 	c.settings = parse(append([]string{
 		"log.dirs=/data", "controller.quorum.voters=" + strings.Join(quorum, ","),
 		"log.journal.bytes=262144", "log.dir.reserve.bytes=65536", // These disks are memory.

@@ -55,6 +55,7 @@ func (l *Log) Append(b batch.Batch, o AppendOptions) (Appended, error) {
 		return Appended{}, err
 	}
 	l.apply(b, now)
+	l.written = now
 	return Appended{First: b.BaseOffset(), Next: l.end, Timestamp: appendTime(b)}, nil
 }
 
@@ -94,7 +95,7 @@ func (l *Log) AppendReplicated(data []byte) error {
 	if err := l.write(data, largest); err != nil {
 		return err
 	}
-	for len(data) > 0 {
+	for l.written = now; len(data) > 0; {
 		size := batch.Batch(data).Size()
 		l.apply(data[:size], now)
 		data = data[size:]
@@ -152,7 +153,7 @@ func (l *Log) apply(b batch.Batch, now int64) {
 	l.end = b.NextOffset()
 	l.unsavedBytes += int64(len(b))
 	l.epochs.assign(b.LeaderEpoch(), b.BaseOffset())
-	if txn, aborted := l.producers.apply(b, now); aborted {
+	if txn, aborted := l.producers.apply(b, now, l.config.FirstOwnEpoch); aborted {
 		l.aborted = append(l.aborted, txn)
 	}
 }

@@ -31,6 +31,8 @@ type Config struct {
 	MinCleanableDirtyRatio float64
 
 	ProducerExpirationMs int64
+	// FirstOwnEpoch is the leader epoch below which batches were copied from another cluster.
+	FirstOwnEpoch protocol.LeaderEpoch
 }
 
 // DefaultConfig returns Kafka's defaults.
@@ -95,7 +97,8 @@ type Log struct {
 	unsure *protocol.Offset
 	owed   *Reach // What a short log once had.
 
-	tight tightness
+	written int64 // See Written.
+	tight   tightness
 
 	syncState
 	checkpointState

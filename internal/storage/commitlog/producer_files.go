@@ -89,7 +89,7 @@ func (l *Log) replay(ps *producers, info *segmentInfo, from protocol.Offset) err
 			return err
 		}
 		if b.BaseOffset() >= from {
-			ps.apply(b, info.Written)
+			ps.apply(b, info.Written, l.config.FirstOwnEpoch)
 		}
 	}
 	return nil

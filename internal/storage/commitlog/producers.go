@@ -35,8 +35,9 @@ type producer struct {
 	TxnStart         protocol.Offset `cbor:"3,keyasint"`
 	LastOffset       protocol.Offset `cbor:"4,keyasint"` // Of data or a marker.
 	LastTimestamp    int64           `cbor:"5,keyasint"`
-	Written          int64           `cbor:"6,keyasint"` // By the broker's clock.
-	Window           []sentBatch     `cbor:"7,keyasint"` // Of this epoch, oldest first.
+	Written          int64           `cbor:"6,keyasint"`           // By the broker's clock.
+	Window           []sentBatch     `cbor:"7,keyasint"`           // Of this epoch, oldest first.
+	Copied           bool            `cbor:"8,keyasint,omitempty"` // Another cluster issued its id.
 }
 
 type sentBatch struct {
@@ -59,6 +60,16 @@ func (p *producer) lastSequence() int32 {
 	return p.Window[len(p.Window)-1].LastSequence
 }
 
+// own returns a producer of this cluster's, or nil. One of ours may have been given its id
+// before a migration brought that id along, and must not inherit its epoch and sequences.
+// An open transaction keeps the id until it is aborted.
+func (ps *producers) own(id int64) *producer {
+	if p := ps.ByID[id]; p != nil && (!p.Copied || p.TxnStart != noOffset) {
+		return p
+	}
+	return nil
+}
+
 // check decides whether a leader may append b, and returns the original if b
 // is a retry.
 func (ps *producers) check(b batch.Batch, v2 bool) (*sentBatch, error) {
@@ -66,7 +77,7 @@ func (ps *producers) check(b batch.Batch, v2 bool) (*sentBatch, error) {
 	if id < 0 {
 		return nil, nil
 	}
-	p := ps.ByID[id]
+	p := ps.own(id)
 	switch {
 	case p == nil && v2 && b.IsTransactional() && sequence > 0:
 		return nil, outOfOrder(b, 0)
@@ -120,17 +131,20 @@ func (p *producer) checkMarker(b batch.Batch, v2 bool) error {
 
 // apply accounts for a batch in the log, and returns any transaction that it
 // aborts. The header is enough, except of a control batch.
-func (ps *producers) apply(b batch.Batch, now int64) (txn AbortedTxn, aborted bool) {
+func (ps *producers) apply(b batch.Batch, now int64, firstOwnEpoch protocol.LeaderEpoch) (txn AbortedTxn, aborted bool) {
 	id := b.ProducerID()
 	if id < 0 {
 		return txn, false
 	}
-	p := ps.ByID[id]
+	p, copied := ps.ByID[id], firstOwnEpoch > 0 && b.LeaderEpoch() < firstOwnEpoch
+	if !copied {
+		p = ps.own(id)
+	}
 	if p == nil {
 		if ps.ByID == nil {
 			ps.ByID = map[int64]*producer{}
 		}
-		p = &producer{CoordinatorEpoch: -1, TxnStart: noOffset}
+		p = &producer{CoordinatorEpoch: -1, TxnStart: noOffset, Copied: copied}
 		ps.ByID[id] = p
 	}
 	if p.Epoch != b.ProducerEpoch() {
@@ -239,17 +253,18 @@ type Producer struct {
 	LastTimestamp    int64
 	CoordinatorEpoch int32           // -1 before its first marker.
 	TxnStart         protocol.Offset // -1 unless it has a transaction open.
+	Copied           bool            // Another cluster issued its id.
 }
 
 func (p *producer) describe(id int64) Producer {
-	return Producer{id, p.Epoch, p.lastSequence(), p.LastTimestamp, p.CoordinatorEpoch, p.TxnStart}
+	return Producer{id, p.Epoch, p.lastSequence(), p.LastTimestamp, p.CoordinatorEpoch, p.TxnStart, p.Copied}
 }
 
 // Producer describes one producer, if the log knows it.
 func (l *Log) Producer(id int64) (Producer, bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if p := l.producers.ByID[id]; p != nil {
+	if p := l.producers.own(id); p != nil {
 		return p.describe(id), true
 	}
 	return Producer{ID: id, Epoch: -1, LastSequence: -1, LastTimestamp: -1, CoordinatorEpoch: -1, TxnStart: noOffset}, false

@@ -60,6 +60,9 @@ func (r *recovery) run() (err error) {
 	if err := r.readCheckpoint(); err != nil {
 		return err
 	}
+	for _, s := range r.found.Segments {
+		r.written = max(r.written, s.Written)
+	}
 	tail, err := r.findSegments()
 	if err != nil {
 		return err

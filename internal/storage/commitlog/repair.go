@@ -246,12 +246,12 @@ func (l *Log) Rebuild() error {
 		if from >= l.end {
 			break
 		}
-		to := l.end
+		to, firstOwnEpoch := l.end, l.config.FirstOwnEpoch
 		l.mu.Unlock()
 		from = max(from, l.Offsets().Start)
 		err := l.Scan(from, to, func(b batch.Batch) error {
 			history.assign(b.LeaderEpoch(), b.BaseOffset())
-			if txn, ok := ps.apply(b, now); ok {
+			if txn, ok := ps.apply(b, now, firstOwnEpoch); ok {
 				aborted = append(aborted, txn)
 			}
 			return nil
@@ -289,7 +289,7 @@ func (l *Log) Rebuild() error {
 func (l *Log) Filler(lost Span) ([]byte, error) {
 	var before producers
 	err := l.scanAround(Span{0, lost.From}, func(b batch.Batch) error {
-		before.apply(b, 0)
+		before.apply(b, 0, 0)
 		return nil
 	})
 	maps.DeleteFunc(before.ByID, func(_ int64, p *producer) bool { return p.TxnStart == noOffset })

@@ -94,3 +94,11 @@ func (l *Log) OffsetOfMaxTime(limit Limit) (found TimeOffset, ok bool, err error
 	}
 	return l.OffsetForTime(largest, limit)
 }
+
+// Written returns a time, in milliseconds, that is not after the last write. It is 0 if the
+// log was opened without a checkpoint and has not been written since.
+func (l *Log) Written() int64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.written
+}
