@@ -21,6 +21,7 @@ import (
 // scenarios is in the order of the table.
 var scenarios = []scenario{
 	launch,
+	junit,
 	throughput,
 	perfTools,
 	compressed,

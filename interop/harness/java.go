@@ -20,6 +20,9 @@ const (
 	MirrorMaker Jars = "mirror-maker"
 	Streams42   Jars = "streams-4.2"
 	Clients39   Jars = "clients-3.9"
+
+	SpringKafkaTest Jars = "spring-kafka-test" // With JUnit and Kafka's broker.
+	Testcontainers  Jars = "testcontainers"
 )
 
 const (
@@ -82,6 +85,9 @@ func Java(t T, jars Jars, sources ...string) *Program {
 	p.classPath += string(os.PathListSeparator) + classes
 	return p
 }
+
+// Prepend puts a jar at the head of the class path.
+func (p *Program) Prepend(jar string) { p.classPath = jar + string(os.PathListSeparator) + p.classPath }
 
 // Command returns the command that runs a main class.
 func (p *Program) Command(mainClass string, args ...string) *exec.Cmd {

@@ -92,5 +92,30 @@
         </dependency>
       </dependencies>
     </profile>
+    <profile>
+      <id>spring-kafka-test</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.springframework.kafka</groupId>
+          <artifactId>spring-kafka-test</artifactId>
+          <version>4.2.0</version>
+        </dependency>
+        <dependency>
+          <groupId>org.junit.jupiter</groupId>
+          <artifactId>junit-jupiter-engine</artifactId>
+          <version>6.1.3</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
+      <id>testcontainers</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.testcontainers</groupId>
+          <artifactId>testcontainers-kafka</artifactId>
+          <version>2.0.5</version>
+        </dependency>
+      </dependencies>
+    </profile>
   </profiles>
 </project>

@@ -1,0 +1,16 @@
+# Counts outcomes, and fails if a test failed that the first file does not excuse.
+FILENAME == ARGV[1] {
+  if ($1 == protocol || $1 == "both") excused[$2] = 1
+  next
+}
+$1 == "failed" {
+  class = $2
+  sub(/\..*/, ".*", class)
+  if ($2 in excused || class in excused) $1 = "excused"
+  else print "FAILED " $2 " " $3 ": " $4
+}
+{ count[$1]++ }
+END {
+  printf "%d passed, %d failed, %d failed as listed, %d skipped by the suite\n", count["passed"], count["failed"], count["excused"], count["skipped"]
+  exit count["failed"] > 0 || count["passed"] == 0
+}
