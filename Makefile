@@ -1,12 +1,12 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 CONCURRENT = node coordinator txn replica/... cluster/lifecycle cluster/quorum cluster/peer storage/... wire/transport/...
 
-.PHONY: migration streams build test quick race simulate planted fuzz lint lint-js vuln docs bench demo cluster release
+.PHONY: libraries shipped streams-suite migration streams build test quick race simulate planted fuzz lint lint-js vuln docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
 
-test: quick race simulate ## Run every test, those with real clients included.
+test: quick race simulate libraries ## Run every test, those with real clients included.
 	go test -count=1 -p 1 -timeout 15m ./bench ./interop
 
 quick: ## Run the tests that need only Go.
@@ -17,6 +17,16 @@ streams: ## Run the long tests with Java Streams instances, in about fifteen min
 
 migration: ## Move a Java application here from each kind of source, in about five minutes.
 	go test -count=1 -timeout 30m ./interop -migration -run TestMigration
+
+libraries: ## Lint, type-check and test the JVM library and the wheel.
+	scripts/test-libraries.sh
+
+shipped: ## Use what make release built as its users would. It needs root, ip, helm, docker-compose and systemd-analyze.
+	CI=true go test -count=1 -timeout 30m ./interop/shipped -dist $(CURDIR)/dist
+
+streams-suite: build ## Run Kafka Streams' own integration tests, in about an hour; see jvm/streams-suite/run.sh.
+	PROTOCOL=classic jvm/streams-suite/run.sh
+	PROTOCOL=streams jvm/streams-suite/run.sh
 
 race: ## Run the tests of the concurrent packages under the race detector, which needs a C compiler.
 	go test -short -race -timeout 15m -skip 'OutgrowARaftSegment|AtEvery' $(addprefix ./internal/,$(CONCURRENT))
@@ -34,7 +44,7 @@ lint: lint-js ## Check formatting, types and style.
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go build work
 	go vet work
-	$(GOLANGCI_LINT) run --allow-parallel-runners ./... ./bench/... ./examples/... ./interop/...
+	$(GOLANGCI_LINT) run --allow-parallel-runners ./... ./bench/... ./examples/... ./interop/... ./packaging/image/...
 
 lint-js: .ci/js/node_modules/.package-lock.json ## Check the console's scripts, which takes Node.js.
 	.ci/js/node_modules/.bin/eslint --max-warnings 0 -c .ci/js/eslint.config.js internal/admin/console/assets .ci/js/eslint.config.js
@@ -55,8 +65,8 @@ demo: ## Run the example application on this manual.
 cluster: build ## Run three local nodes.
 	scripts/cluster.sh bin/millrace
 
-release: ## Build archives for Linux and macOS into dist/.
-	scripts/release.sh
+release: ## Build the archives, jar, wheels, images and chart into dist/; VERSION names them. It needs helm.
+	scripts/release.sh $(VERSION)
 
 bench: ## Measure Millrace beside Apache Kafka.
 	go run ./bench

@@ -50,6 +50,7 @@ require (
 require (
 	github.com/millrace-io/millrace v0.0.0
 	github.com/segmentio/kafka-go v0.4.51
+	go.yaml.in/yaml/v3 v3.0.6
 )
 
 replace github.com/millrace-io/millrace => ../

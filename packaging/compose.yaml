@@ -1,11 +1,16 @@
-# Three nodes for one machine, with no security. Untested: no container engine has run this file.
+# Three nodes for one machine, with no security.
 #
-#   docker compose -f packaging/compose.yaml up --build
+#   docker load --input dist/millrace-VERSION-image-amd64.tar
+#   MILLRACE_IMAGE=millrace:VERSION docker compose -f packaging/compose.yaml up --wait
 #
-# Clients use localhost:19092,localhost:29092,localhost:39092. The console is http://localhost:9080.
+# Clients use localhost:19092,localhost:29092,localhost:39092, and other containers of this
+# file use node1:9091. The console is http://localhost:9080.
 x-node: &node
-  build: {context: .., dockerfile: packaging/Dockerfile}
+  image: ${MILLRACE_IMAGE:?set it to the image, such as millrace:VERSION}
   command: [serve, --console, "0.0.0.0:9080", --console-public]
+  read_only: true
+  cap_drop: [ALL]
+  restart: on-failure
   stop_grace_period: 5m30s
 
 x-settings: &settings

@@ -10,17 +10,12 @@ import (
 const saslFile = "listeners=SASL_PLAINTEXT://127.0.0.1:19092\nsasl.enabled.mechanisms=SCRAM-SHA-256\n"
 
 // imageVariables returns the environment of our own container image.
-func imageVariables(t *testing.T) (environment []string) {
-	text, err := os.ReadFile("../../packaging/Dockerfile")
+func imageVariables(t *testing.T) []string {
+	text, err := os.ReadFile("../../packaging/image/environment")
 	if err != nil {
 		t.Fatal(err)
 	}
-	for line := range strings.Lines(string(text)) {
-		if variables, ok := strings.CutPrefix(line, "ENV "); ok {
-			environment = append(environment, strings.Fields(variables)...)
-		}
-	}
-	return environment
+	return strings.Fields(string(text))
 }
 
 func TestListenersUnderTheImagesVariables(t *testing.T) {
