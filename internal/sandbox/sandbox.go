@@ -5,6 +5,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,16 +50,15 @@ func (o Options) check() error {
 	if o.Nodes < 1 || o.Nodes > maxNodes {
 		return fmt.Errorf("%d nodes are asked for; a test cluster has 1 to %d", o.Nodes, maxNodes)
 	}
-	all := maps.Clone(o.Settings)
-	if all == nil {
-		all = map[string]string{}
-	}
+	all := map[string]string{}
 	for id, own := range o.NodeSettings {
 		if id < 1 || id > o.Nodes {
 			return fmt.Errorf("a setting is for node %d, but the ids are 1 to %d", id, o.Nodes)
 		}
 		maps.Copy(all, own)
 	}
+	delete(all, "node.id") // One node may show clients another id than the test calls it by.
+	maps.Copy(all, o.Settings)
 	for _, name := range []string{
 		"node.id", "broker.id", "process.roles", "log.dir", "log.dirs", "listeners", "controller.listener.names",
 		"controller.quorum.voters", "controller.quorum.bootstrap.servers",
@@ -73,6 +73,8 @@ func (o Options) check() error {
 	return nil
 }
 
+func (o Options) nodeID(id int) string { return cmp.Or(o.NodeSettings[id]["node.id"], strconv.Itoa(id)) }
+
 // lay gives every node its directory, ports and settings.
 func (c *cluster) lay(o Options) (err error) {
 	if c.dir, err = os.MkdirTemp(o.Parent, "millrace-test-"); err != nil {
@@ -86,13 +88,13 @@ func (c *cluster) lay(o Options) (err error) {
 				return fmt.Errorf("cannot find a free port on 127.0.0.1: %w", err)
 			}
 		}
-		c.nodes, voters = append(c.nodes, n), append(voters, fmt.Sprintf("%d@%s", id, n.controller))
+		c.nodes, voters = append(c.nodes, n), append(voters, o.nodeID(id)+"@"+n.controller)
 	}
 	for _, n := range c.nodes {
 		settings := config.ForTests()
 		maps.Copy(settings, o.Settings)
 		maps.Copy(settings, o.NodeSettings[n.id])
-		settings["node.id"], settings["listeners"] = strconv.Itoa(n.id), "PLAINTEXT://"+n.address
+		settings["node.id"], settings["listeners"] = o.nodeID(n.id), "PLAINTEXT://"+n.address
 		if o.Nodes > 1 {
 			settings["listeners"] += ",CONTROLLER://" + n.controller
 			settings["controller.quorum.voters"] = strings.Join(voters, ",")

@@ -106,7 +106,10 @@ func listens(address string) bool {
 }
 
 func TestNodesComeBackOnTheirPortsAndAllGoesWithThePipe(t *testing.T) {
-	b := start(t, "--nodes=3")
+	b := start(t, "--nodes=3", "--set=1:node.id=0")
+	if m, err := kadm.NewClient(b.client()).BrokerMetadata(t.Context()); err != nil || m.Brokers[0].NodeID != 0 {
+		t.Errorf("the brokers are %v, %v", m.Brokers, err)
+	}
 	check(t, b.client().ProduceSync(t.Context(), kgo.StringRecord("kept")).FirstErr())
 	b.expect("start 1", "error\tnode 1 is running; kill or stop it first")
 	b.expect("kill 4", "error\tthere is no node 4; the ids are 1 to 3")

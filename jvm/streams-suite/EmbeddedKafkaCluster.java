@@ -62,6 +62,9 @@ public class EmbeddedKafkaCluster {
       long nanos) {
     time = new MockTime(millis, nanos);
     builder.nodes(nodes);
+    for (int id = 0; id < nodes; id++) {
+      builder.set(id + 1, "node.id", id);
+    }
     EXPECTED.forEach(builder::set);
     settings.forEach((name, value) -> builder.set(name.toString(), value));
     byNode.forEach((id, own) -> own.forEach((name, value) -> builder.set(id + 1, name, value)));

@@ -3,12 +3,19 @@ package io.millrace.suite;
 import java.io.IOException;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import org.apache.kafka.common.config.ConfigDef;
 import org.apache.kafka.streams.StreamsConfig;
+import org.junit.platform.engine.FilterResult;
 import org.junit.platform.engine.TestExecutionResult;
+import org.junit.platform.engine.TestSource;
 import org.junit.platform.engine.discovery.DiscoverySelectors;
 import org.junit.platform.engine.support.descriptor.MethodSource;
+import org.junit.platform.launcher.PostDiscoveryFilter;
 import org.junit.platform.launcher.TestExecutionListener;
 import org.junit.platform.launcher.TestIdentifier;
 import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
@@ -16,6 +23,8 @@ import org.junit.platform.launcher.core.LauncherFactory;
 
 /** Runs one class, and writes a line for each test: its outcome, its name and any cause. */
 public final class RunClass implements TestExecutionListener {
+  private static final String PACKAGE = "org.apache.kafka.streams.integration.";
+
   private final String className;
   private final PrintStream results;
 
@@ -24,19 +33,30 @@ public final class RunClass implements TestExecutionListener {
     this.results = results;
   }
 
-  /** Takes the class, the group protocol of tests that choose none, and the file to write. */
+  /**
+   * Takes CLASS or CLASS.METHOD, the group protocol of tests that choose none, the file to write
+   * and the list of exceptions.
+   */
   public static void main(String[] args) throws IOException {
-    Map<String, ConfigDef.ConfigKey> keys = StreamsConfig.configDef().configKeys();
     if (!"classic".equals(args[1])) {
-      setDefaultProtocol(keys.get("group.protocol"), args[1]);
+      setDefaultProtocol(StreamsConfig.configDef().configKeys().get("group.protocol"), args[1]);
     }
+    String className = args[0].split("[.]")[0];
+    List<String> exceptions = Files.readAllLines(Path.of(args[3]));
+    PostDiscoveryFilter wanted =
+        test -> {
+          String name = className + "." + method(test.getSource());
+          boolean chosen = args[0].equals(className) || args[0].equals(name);
+          return FilterResult.includedIf(chosen && !exceptions.contains("never\t" + name));
+        };
     try (PrintStream results = new PrintStream(args[2], StandardCharsets.UTF_8)) {
       LauncherFactory.create()
           .execute(
               LauncherDiscoveryRequestBuilder.request()
-                  .selectors(DiscoverySelectors.selectClass(args[0]))
+                  .selectors(DiscoverySelectors.selectClass(PACKAGE + className))
+                  .filters(wanted)
                   .build(),
-              new RunClass(args[0].substring(args[0].lastIndexOf('.') + 1), results));
+              new RunClass(className, results));
     }
     // Some tests leave threads running.
     Runtime.getRuntime().halt(0);
@@ -74,12 +94,15 @@ public final class RunClass implements TestExecutionListener {
     }
   }
 
+  private static String method(Optional<TestSource> source) {
+    return source
+        .filter(MethodSource.class::isInstance)
+        .map(found -> ((MethodSource) found).getMethodName())
+        .orElse("*");
+  }
+
   private void write(String outcome, TestIdentifier test, String cause) {
-    String method =
-        test.getSource()
-            .filter(MethodSource.class::isInstance)
-            .map(source -> ((MethodSource) source).getMethodName())
-            .orElse("*");
+    String method = method(test.getSource());
     String line =
         String.format(
             "%s\t%s.%s\t%s\t%.300s",
