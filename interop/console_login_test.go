@@ -86,4 +86,5 @@ func TestConsoleLogsInOverHTTPSAndSaysWhatIsHidden(t *testing.T) {
 		r.open(page, "Not allowed to see", "!hidden", "!No topics yet", "!did not answer")
 		r.shoot("guest-" + strings.ReplaceAll(page, "/", "-"))
 	}
+	r.shows(".figures", "1 of 1", "!0")
 }

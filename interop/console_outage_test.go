@@ -8,8 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/millrace-io/millrace/interop/harness"
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace-io/millrace/interop/harness"
 )
 
 func TestConsoleSaysWhatIsDown(t *testing.T) {
@@ -55,7 +56,7 @@ func TestConsoleSaysWhatIsDown(t *testing.T) {
 	r.shows(".records", "meanwhile")
 	r.open(fmt.Sprint("topics/c-lone?partition=", partitionOn[3]), "No records could be read")
 	for _, page := range [][]string{
-		{"applications", "input unavailable", "≥ 5"}, {"applications/app", "input unavailable"}, {"flow", "1 offline"},
+		{"applications", "input unavailable", "≥ 5"}, {"applications/app", "input unavailable", "Partitions of b-strict cannot commit writes", "not writable"}, {"flow", "1 offline"},
 		{"groups", "input unavailable"}, {"groups/app", "the partition is offline"}, {"brokers", "2 of 3", "Unreachable"},
 	} {
 		r.open(page[0], page[1:]...)

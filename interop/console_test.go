@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -263,5 +264,8 @@ func TestConsoleShowsTheJavaExample(t *testing.T) {
 		}
 		return nil
 	})
+	if os.Getenv("INTEROP_SCREENSHOTS") != "" {
+		r.holds("document.querySelectorAll('.plot:first-child rect').length > 12") // A minute fills the plots.
+	}
 	r.shoot("java")
 }

@@ -120,7 +120,7 @@ func commandsWork(t *testing.T, c *harness.Cluster) {
 		{"streams reset glossary", "glossary-word-counts-changelog"},
 		{"streams reset glossary --execute", "Rewound"},
 		{"streams list", "glossary Empty 0 2"},
-		{"topic list", "SIZE definitions 2 1 1"},
+		{"topic list", "TROUBLE definitions 2 1 1"},
 	} {
 		descriptionShows(t, c, step[0], step[1])
 	}

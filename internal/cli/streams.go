@@ -58,6 +58,9 @@ func streamsListCommand(f *clientFlags) *cobra.Command {
 				if len(app.MissingOutputs) > 0 {
 					problems = append(problems, "missing output topics")
 				}
+				if len(app.Unwritable) > 0 {
+					problems = append(problems, "unwritable topics")
+				}
 				rows.add(app.ID, stateOf(&app), unlessDenied(app.Progress, len(app.Instances)), progressText(app.Progress), strings.Join(problems, ", "))
 			}
 			return s.report(list.Items, func() {
@@ -104,6 +107,9 @@ func printApplication(p printer, app *inspect.Application) {
 	}
 	if len(app.MissingOutputs) > 0 {
 		p.heading("It writes to topics that do not exist: %s. `millrace topic create` makes them.", strings.Join(app.MissingOutputs, ", "))
+	}
+	if len(app.Unwritable) > 0 {
+		p.heading("It writes to topics that cannot commit writes: %s. See `millrace cluster status`.", strings.Join(app.Unwritable, ", "))
 	}
 	printRefusal(p, app)
 	if len(app.LeftBehind) > 0 {

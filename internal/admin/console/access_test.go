@@ -109,6 +109,10 @@ func TestAUserSeesOnlyWhatACLsAllow(t *testing.T) {
 				t.Errorf("%+v gave %v, want %v", req, resp.(*inspect.Response).Err(), want)
 			}
 		}
+
+		v.cluster.Stop(3)
+		v.node = 1
+		v.expect("/api/v1/topics/open", http.StatusOK, `"underReplicated":3,"minIsrUnknown":3`)
 	})
 }
 

@@ -4,7 +4,7 @@ declare namespace Api {
   interface List<T> { items: T[]; warnings?: string[]; restricted?: boolean }
   interface Session { user?: string; node: number; quorumLost?: boolean }
 
-  interface Ailments { offline: number; unavailable: number; underMinIsr: number; underReplicated: number }
+  interface Ailments { offline: number; unavailable: number; underMinIsr: number; underReplicated: number; minIsrUnknown?: number }
   interface Partition {
     partition: number; leader: number; replicas: number[] | null; isr: number[] | null;
     start: number; end: number; bytes: number; health?: string; cause?: string;
@@ -58,7 +58,7 @@ declare namespace Api {
   interface Application extends Reader {
     moving: boolean; advice?: Advice; problems?: Problem[]; instances?: Instance[]; subtopologies?: object[];
     versions?: Version[]; refusal?: {at: string; message: string}; leftBehind?: string[]; rebalances?: Rebalance[];
-    historyWithheld?: boolean; missingOutputs?: string[]; description?: object; descriptions?: Release[];
+    historyWithheld?: boolean; missingOutputs?: string[]; unwritable?: string[]; description?: object; descriptions?: Release[];
     unmetSettings?: {topic: string; name: string; value: string; wanted: string}[];
   }
 

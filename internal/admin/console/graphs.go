@@ -139,7 +139,7 @@ func readFlow(ctx context.Context, in *inspect.Inspector) (*flow, error) {
 	for _, app := range apps.Items {
 		reads, writes := app.Borders()
 		r := readingOf(app.Listing, app.Progress)
-		r.Problems = len(app.Problems)
+		r.Problems = len(app.Problems) + min(len(app.MissingOutputs), 1) + min(len(app.Unwritable), 1)
 		f.connect(f.add(applicationNode, app.ID, r), reads, writes)
 	}
 	for _, g := range groups.Items {

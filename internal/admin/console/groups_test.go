@@ -72,7 +72,7 @@ func TestAGroupOfAnyNameCanBeRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		v := start(t, 1)
 		fill(t, v.cluster.Client(), "in", 1)
-		for _, id := range []string{".", "..", "a/../b?c#d"} {
+		for _, id := range []string{"", ".", "..", "a/../b?c#d"} {
 			if v.commit(id, "in", 0); read[inspect.Group](v, "group?id="+url.QueryEscape(id)).ID != id {
 				t.Errorf("%q is another group", id)
 			}

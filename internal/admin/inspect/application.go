@@ -23,6 +23,8 @@ type Application struct {
 	HistoryWithheld bool `json:"historyWithheld,omitempty"`
 	// MissingOutputs are the topics that it writes, and that do not exist.
 	MissingOutputs []string `json:"missingOutputs,omitempty"`
+	// Unwritable are the outputs and internal topics in which some partition can commit no write.
+	Unwritable []string `json:"unwritable,omitempty"`
 	// UnmetSettings are those of TopicSettings that the topics lack. Lists leave them out.
 	UnmetSettings []UnmetSetting `json:"unmetSettings,omitempty"`
 	// Description is the current processor graph, if the application has sent one.
@@ -73,4 +75,11 @@ func (a *Application) Predecessor(i int) int {
 	default:
 		return -1
 	}
+}
+
+// written returns the existing topics that it writes.
+func (a *Application) written(m *view) []string {
+	_, topics := a.Borders()
+	topics = append(topics, overview.Outline(a.Subtopologies).InternalTopics()...)
+	return slices.DeleteFunc(topics, func(topic string) bool { return m.topics[topic] == nil })
 }

@@ -21,22 +21,29 @@ const (
 )
 
 // Ailments counts partitions. UnderReplicated is all that have a leader and a replica out
-// of sync, so it includes UnderMinISR. That one takes the right to describe settings.
+// of sync, so it includes UnderMinISR, and MinISRUnknown: those whose topic's settings
+// cannot be read.
 type Ailments struct {
 	Offline         int `json:"offline"`
 	Unavailable     int `json:"unavailable"`
 	UnderMinISR     int `json:"underMinIsr"`
 	UnderReplicated int `json:"underReplicated"`
+	MinISRUnknown   int `json:"minIsrUnknown,omitempty"`
 }
 
 func (a *Ailments) add(b Ailments) {
-	*a = Ailments{a.Offline + b.Offline, a.Unavailable + b.Unavailable, a.UnderMinISR + b.UnderMinISR, a.UnderReplicated + b.UnderReplicated}
+	a.Offline += b.Offline
+	a.Unavailable += b.Unavailable
+	a.UnderMinISR += b.UnderMinISR
+	a.UnderReplicated += b.UnderReplicated
+	a.MinISRUnknown += b.MinISRUnknown
 }
 
 func (p *Partition) lacksReplicas() bool { return p.Leader >= 0 && len(p.ISR) < len(p.Replicas) }
 
 // diagnose gives the topics' partitions their health, once their leaders have been heard.
 func (in *Inspector) diagnose(ctx context.Context, m *view, names []string) {
+	names = slices.Compact(slices.Sorted(slices.Values(names)))
 	minimums := in.minISRs(ctx, m, names)
 	for _, name := range names {
 		t := m.topics[name]
@@ -44,7 +51,9 @@ func (in *Inspector) diagnose(ctx context.Context, m *view, names []string) {
 			p := &t.Partitions[i]
 			if p.lacksReplicas() {
 				p.Health, t.UnderReplicated = UnderReplicated, t.UnderReplicated+1
-				if len(p.ISR) < minimums[name] {
+				if minimum, known := minimums[name]; !known {
+					t.MinISRUnknown++
+				} else if len(p.ISR) < minimum {
 					p.Health, t.UnderMinISR = UnderMinISR, t.UnderMinISR+1
 				}
 			}

@@ -14,7 +14,8 @@ import (
 // and of a record that is asked for whole.
 const (
 	maxShownBytes   = 2 << 10
-	maxShownHeaders = 32
+	maxShownHeaders = 16
+	maxShownName    = 256 // Of a header.
 	maxWholeBytes   = 1 << 20
 	maxWholeHeaders = 10_000
 )
@@ -75,9 +76,9 @@ func show(data []byte, limit int) *Bytes {
 }
 
 func showRecord(partition int32, r batch.Record, whole bool) Record {
-	bytes, headers := maxShownBytes, maxShownHeaders
+	bytes, name, headers := maxShownBytes, maxShownName, maxShownHeaders
 	if whole {
-		bytes, headers = maxWholeBytes, maxWholeHeaders
+		bytes, name, headers = maxWholeBytes, maxWholeBytes, maxWholeHeaders
 	}
 	shown := Record{Partition: partition, Offset: int64(r.Offset), Key: show(r.Key, bytes), Value: show(r.Value, bytes)}
 	// A producer may send any number, and JSON's dates end with the year 9999.
@@ -88,8 +89,8 @@ func showRecord(partition int32, r batch.Record, whole bool) Record {
 		if shown.HeaderCount++; shown.HeaderCount > headers {
 			continue
 		}
-		if len(header.Key) > bytes {
-			header.Key = strings.ToValidUTF8(header.Key[:bytes], "") + "…"
+		if len(header.Key) > name {
+			header.Key = strings.ToValidUTF8(header.Key[:name], "") + "…"
 		}
 		shown.Headers = append(shown.Headers, Header{header.Key, show(header.Value, bytes)})
 	}

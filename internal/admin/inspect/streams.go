@@ -23,11 +23,12 @@ func (in *Inspector) Applications(ctx context.Context) (List[Application], error
 		listed.Items = slices.DeleteFunc(listed.Items, func(l Listing) bool { return l.Type != StreamsGroup })
 		list := readAll(m, listed, func(l Listing) (*Application, error) { return in.application(ctx, m, l, OfApplication) },
 			func(l Listing, p Progress) Application { return Application{Listing: l, Progress: p} })
-		var topics []string
+		var topics, written []string
 		for _, app := range list.Items {
-			topics = append(topics, app.topics()...)
+			topics, written = append(topics, app.topics()...), append(written, app.written(m)...)
 		}
 		list.Warnings = append(list.Warnings, in.measure(ctx, m, topics, false)...)
+		in.diagnose(ctx, m, written)
 		for i := range list.Items {
 			list.Items[i].complete(m)
 		}
@@ -54,6 +55,7 @@ func (in *Inspector) wholeApplication(ctx context.Context, m *view, id string) (
 		return nil, err
 	}
 	app.Warnings = append(m.warnings(), in.measure(ctx, m, app.topics(), false)...)
+	in.diagnose(ctx, m, app.written(m))
 	app.complete(m)
 	in.addLagTimes(ctx, m, app)
 	app.UnmetSettings = in.unmetSettings(ctx, app)
@@ -177,6 +179,10 @@ func (a *Application) groupMembers() (members []GroupMember) {
 // complete adds what follows from the topics, once they have been measured.
 func (a *Application) complete(m *view) {
 	a.fillLag(m)
+	a.Unwritable = slices.DeleteFunc(a.written(m), func(topic string) bool {
+		t := m.topics[topic]
+		return t.Offline+t.Unavailable+t.UnderMinISR == 0
+	})
 	// Apache Kafka does not say which of them are hidden from the caller.
 	if _, writes := a.Borders(); a.Detailed {
 		a.MissingOutputs = slices.DeleteFunc(writes, func(topic string) bool { return topic == description.Withheld || m.topics[topic] != nil })

@@ -82,6 +82,7 @@ function annotator(app) {
     const input = inputs.get(name), to = href('topics', name);
     if (faulty.has(name)) return input ? {tone: 'bad', note: f.plural(input.partitions.length, 'partition'), href: to} : {tone: 'missing', note: 'does not exist'};
     if (input && input.end < 0) return {tone: 'bad', note: 'unavailable', href: to};
+    if (app.unwritable?.includes(name)) return {tone: 'bad', note: 'not writable', href: to};
     return {href: to, note: input && `${f.perSecond(rate(name, input.end))} · lag ${f.lag(input, f.compact)}`};
   };
 }

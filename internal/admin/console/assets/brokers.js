@@ -25,17 +25,23 @@ const TROUBLES = [
 /** @param {Api.Broker} b */
 const down = b => Number(b.fenced || b.state === 'UNREACHABLE');
 
+/**
+ * A count that leaves out hidden topics is only a lower bound.
+ * @type {(c: Api.Cluster, n: number) => string}
+ */
+const seen = (c, n) => !c.restricted ? f.count(n) : n > 0 ? '≥ ' + f.count(n) : f.count(-1);
+
 /** @param {Api.Cluster} c */
 function figures(c) {
   /** @type {(label: string, n: number, health: string) => [string, Child]} */
-  const ailing = (label, n, health) => [label, c.quorumLost ? p.muted('unknown') : n > 0 ? h('a.alarm', {href: '#/topics?health=' + health}, f.count(n)) : '0'];
+  const ailing = (label, n, health) => [label, c.quorumLost || n < 0 ? p.muted('unknown') : n > 0 ? h('a.alarm', {href: '#/topics?health=' + health}, seen(c, n)) : seen(c, 0)];
   return p.figures([
     [c.quorumLost ? 'Brokers that answer' : 'Brokers in service', h('span', {class: c.inService < c.brokers.length && 'alarm'}, `${c.inService} of ${c.brokers.length}`)],
-    ['Topics', f.count(c.topics)],
-    ['Partitions', f.count(c.partitions)],
+    ['Topics', seen(c, c.topics)],
+    ['Partitions', seen(c, c.partitions)],
     ailing('Offline', c.offline, 'offline'),
     c.unavailable > 0 && !c.quorumLost && ailing('Leader not serving', c.unavailable, 'unavailable'),
-    ailing('Below the minimum in sync', c.underMinIsr, 'under-min-isr'),
+    ailing('Below the minimum in sync', c.minIsrUnknown && !c.underMinIsr ? -1 : c.underMinIsr, 'under-min-isr'),
     ailing('Under-replicated', c.underReplicated - c.underMinIsr, 'under-replicated'),
   ]);
 }
@@ -75,8 +81,8 @@ export function brokers({get, redraw}) {
           c.brokers.some(b => b.rack) && {title: 'Rack', order: b => b.rack ?? '', cell: b => b.rack},
           {title: 'State', order: down, cell: b => [b.state ? p.state(b.state) : p.muted('answers '), b.fenced && p.badge('Fenced', 'bad')]},
           {title: 'Up for', kind: 'number', cell: b => b.started && f.duration(Date.now() - Date.parse(b.started))},
-          {title: 'Leaders', kind: 'number', order: b => b.leaders, cell: b => f.count(c.quorumLost ? -1 : b.leaders)},
-          {title: 'Replicas', kind: 'number', order: b => b.replicas, cell: b => f.count(b.replicas)},
+          {title: 'Leaders', kind: 'number', order: b => b.leaders, cell: b => seen(c, c.quorumLost ? -1 : b.leaders)},
+          {title: 'Replicas', kind: 'number', order: b => b.replicas, cell: b => seen(c, b.replicas)},
           {title: 'Size', kind: 'number', order: b => b.bytes, cell: b => f.bytes(b.bytes)},
           {title: 'Repairs', kind: 'number', cell: b => b.clusterVersion && f.count(b.repairs ?? 0)},
           {title: 'Scrubbed', kind: 'number', cell: b => b.clusterVersion && (b.scrubbed ? p.time(b.scrubbed) : p.muted('not yet'))},

@@ -23,7 +23,9 @@ export const OF_GROUPS = [
 /** @param {Api.Ailments} of */
 export function ofTopic(of) {
   const counts = [of.offline, of.unavailable, of.underMinIsr, of.underReplicated - of.underMinIsr];
-  return OF_PARTITIONS.map((ailment, i) => ({...ailment, count: counts[i]})).filter(ailment => ailment.count > 0);
+  const all = OF_PARTITIONS.map((ailment, i) => ({...ailment, count: counts[i]}));
+  if (of.minIsrUnknown) all[3].label += ' or worse';
+  return all.filter(ailment => ailment.count > 0);
 }
 
 /** @param {Api.Partition} partition */
@@ -33,7 +35,7 @@ export const ofPartition = partition => OF_PARTITIONS.filter(ailment => ailment.
 export function ofGroup(group) {
   const positions = (group.inputs ?? []).flatMap(input => input.partitions);
   const has = [
-    group.problems || group.missingOutputs || words(group.state) === 'Not ready',
+    group.problems || group.missingOutputs || group.unwritable || words(group.state) === 'Not ready',
     positions.some(at => at.end < 0),
     positions.some(at => at.committed >= 0 && at.end >= 0 && at.note),
     group.advice?.fallingBehind,

@@ -41,7 +41,7 @@ export class History {
       const points = run.map(s => `${x(s.at)},${(HEIGHT - 1 - s[figure] / (top || 1) * (HEIGHT - 4)).toFixed(1)}`);
       return [
         h('polygon', {points: `${x(run[0].at)},${HEIGHT} ${points.join(' ')} ${x(run[run.length - 1].at)},${HEIGHT}`}),
-        h('polyline', {points: [points[0], ...points].join(' '), class: figure === 'lag' && run.some(s => s.partial) && 'partial'}),
+        h('polyline', {points: [points[0], ...points].join(' '), class: run.length === 1 ? 'dot' : figure === 'lag' && run[0].partial && 'partial'}),
       ];
     });
     return {lines, from, top, x};
@@ -70,7 +70,7 @@ export class History {
       const {lines, from, top, x} = this.#draw(samples, figure), shown = marks.filter(at => at >= from);
       const value = (/** @type {Api.Sample} */ s) => (figure === 'lag' && s.partial ? '≥ ' : '') + text(s[figure]);
       return h('div.plot', {key: figure}, h('dt', title), h('dd', h('span', {class: figure}, present), note),
-        lines.length === 0 ? h('dd.axis.blank', samples.length > 1 ? 'Not known in this time' : 'No history yet') : [
+        lines.length === 0 ? h('dd.axis.blank', group.withheld ? 'Not allowed to see its history' : samples.length > 1 ? 'Not known in this time' : 'No history yet') : [
           h('dd', h('svg', {viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: 'none', role: 'img', 'aria-label': `${title} since ${f.clock(from)}, at most ${text(top)}`},
             lines, shown.map(at => h('line.mark', {x1: x(at), x2: x(at), y1: 0, y2: HEIGHT})),
             samples.map((s, i) => h('rect', {x: x(samples[i - 1]?.at ?? from), width: x(s.at) - x(samples[i - 1]?.at ?? from), height: HEIGHT},

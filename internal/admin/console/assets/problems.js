@@ -24,7 +24,7 @@ const create = topics => h('code', 'millrace topic create ' + topics.slice(0, 5)
  * @param {Api.Application} app
  * @returns {{title: string, cause: string, text: Child}[]}
  */
-export function problems({problems = [], missingOutputs}) {
+export function problems({problems = [], missingOutputs, unwritable}) {
   const all = problems.map(({kind, detail, topics = [], nearMatches}) => ({
     title: TITLES[kind] ?? f.words(kind),
     cause: detail,
@@ -34,11 +34,17 @@ export function problems({problems = [], missingOutputs}) {
       kind === 'MISSING_SOURCE_TOPICS' && topics.length > 0 && h('p', 'If the name is right: ', create(topics)),
     ]),
   }));
-  return !missingOutputs ? all : [...all, {
+  if (missingOutputs) all.push({
     title: 'An output topic does not exist',
     cause: String(missingOutputs),
     text: h('p', `It writes to ${missingOutputs.join(', ')}, which it cannot do unless the broker creates topics on first use: `, create(missingOutputs)),
-  }];
+  });
+  if (unwritable) all.push({
+    title: 'It cannot write to some of its topics',
+    cause: String(unwritable),
+    text: h('p', 'Partitions of ', p.links('topics', unwritable), ' cannot commit writes. See ', h('code', 'millrace cluster status'), '.'),
+  });
+  return all;
 }
 
 /** @param {Api.Application} app */
