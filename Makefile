@@ -13,7 +13,7 @@ quick: ## Run the tests that need only Go.
 	go test -short work
 
 streams: ## Run the long tests with Java Streams instances, in about fifteen minutes.
-	go test -count=1 -timeout 40m ./interop -streams -run 'LostCoordinator|ByLoad|Advice|Rescale|TestAdopt|TestSeek|CheckAgrees'
+	go test -count=1 -timeout 40m ./interop -streams -run 'LostCoordinator|ByLoad|Advice|Rescale|TestAdopt|TestSeek|CheckAgrees|ClientBefore44'
 
 migration: ## Move a Java application here from each kind of source, in about five minutes.
 	go test -count=1 -timeout 30m ./interop -migration -run TestMigration

@@ -222,7 +222,7 @@ func TestConsoleKeepsMarkupAsTextAndALargeGraphReadable(t *testing.T) {
 }
 
 func TestConsoleShowsTheGraphOfAClientBefore44(t *testing.T) {
-	t.Parallel()
+	longStreamsTest(t)
 	r := newConsoleRun(t, 1)
 	r.startGlossary(harness.Streams42)
 	r.open("applications/glossary", "has sent no description", "Stable")
