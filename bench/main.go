@@ -45,6 +45,7 @@ var scenarios = []scenario{
 	streamsSkew,
 	streamsRescale,
 	migration,
+	balancing,
 	growth,
 	soak,
 }

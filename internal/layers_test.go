@@ -29,7 +29,7 @@ var layers = strings.Fields(`
 	streams streams/load streams/overview streams/description streams/changelog streams/placement streams/topology
 	migration
 	replica/mirror replica replica/follow
-	cluster cluster/lifecycle cluster/controller cluster/quorum cluster/peer cluster/metadata
+	cluster cluster/lifecycle cluster/controller cluster/balance cluster/quorum cluster/peer cluster/metadata
 	storage storage/commitlog storage/journal storage/codec storage/vfs
 	telemetry
 	auth config metrics

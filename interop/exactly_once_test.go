@@ -192,6 +192,11 @@ func (r *regionRun) survive(kinds ...func(*rand.Rand)) {
 		kinds[i](random)
 		r.awaitProgress(1 + random.IntN(200))
 	}
+	r.finish()
+}
+
+// finish stops the input, and waits until all of it is counted.
+func (r *regionRun) finish() {
 	r.stopFeed()
 	r.await(func() error {
 		if !maps.Equal(r.fed, r.counted) {
@@ -199,7 +204,7 @@ func (r *regionRun) survive(kinds ...func(*rand.Rand)) {
 		}
 		return nil
 	})
-	r.t.Logf("%d exact results in %d windows through %d faults", r.results, len(r.counted), *faultCount)
+	r.t.Logf("%d exact results in %d windows", r.results, len(r.counted))
 }
 
 func TestExactlyOnceThroughKills(t *testing.T) {

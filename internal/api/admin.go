@@ -57,6 +57,7 @@ func (a *Admin) routes() []route {
 		handle(1, 3, forwarded(a.Router, a.deleteACLs, refuseDeleteACLs)),
 		handle(0, 0, forwarded(a.Router, a.alterCredentials, refuseAlterCredentials)),
 		handle(0, 2, a.updateFeatures),
+		handle(0, 0, a.balanceOnceUpgraded(forwarded(a.Router, a.balance, refuseBalance))),
 
 		handle(3, 4, a.brokerRegistration).on(ControllerListener),
 		handle(0, 1, a.brokerHeartbeat).on(ControllerListener),

@@ -12,7 +12,7 @@ import (
 )
 
 func clusterCommand() *cobra.Command {
-	return clientGroup("cluster", "Look at the brokers", clusterStatusCommand)
+	return clientGroup("cluster", "Look at the brokers, and retire one", clusterStatusCommand, clusterDrainCommand, clusterReleaseCommand)
 }
 
 func clusterStatusCommand(f *clientFlags) *cobra.Command {
@@ -65,6 +65,7 @@ func printCluster(p printer, c *inspect.Cluster) {
 	}
 	p.table(rows, "No broker is registered.")
 	printTroubles(p, c)
+	printBalance(p, c.Balance)
 	if c.Quorum == nil {
 		return
 	}

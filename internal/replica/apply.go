@@ -55,6 +55,7 @@ func (m *Manager) Apply(image *metadata.Image, delta *metadata.Delta) {
 		close(m.settings.Swap(settings).replaced)
 		m.sendThrottle.forgive()
 		m.fetchThrottle.forgive()
+		m.arrivalThrottle.forgive()
 		for _, t := range m.byID {
 			m.configure(t, image.TopicByID(t.id))
 		}

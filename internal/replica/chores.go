@@ -30,6 +30,7 @@ func (m *Manager) startChores() {
 		m.keepCompacting()
 	}
 	m.spawn(m.keepScrubbing)
+	m.keepReportingUsage()
 }
 
 // every runs a chore whenever an interval has passed since it last ended.

@@ -69,17 +69,24 @@ type Size struct {
 func (m *Manager) Sizes(wanted func(protocol.TopicPartition) bool) []Size {
 	var sizes []Size
 	for _, p := range m.partitions() {
-		if !wanted(p.name()) || !p.lockSoon() {
-			continue
-		}
-		log, err := p.openWritten()
-		if p.mu.Unlock(); log != nil {
-			sizes = append(sizes, Size{p.name(), log.Size()})
-		} else if err == nil {
-			sizes = append(sizes, Size{p.name(), 0})
+		if wanted(p.name()) {
+			if size, known := p.size(); known {
+				sizes = append(sizes, Size{p.name(), size})
+			}
 		}
 	}
 	return sizes
+}
+
+func (p *Partition) size() (bytes int64, known bool) {
+	if !p.lockSoon() {
+		return 0, false
+	}
+	log, err := p.openWritten()
+	if p.mu.Unlock(); log != nil {
+		bytes = log.Size()
+	}
+	return bytes, err == nil
 }
 
 // trash holds retired partitions until their files are deleted, which can take

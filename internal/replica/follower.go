@@ -72,7 +72,7 @@ func (p *Partition) Position(f *follow.Fetcher) (at follow.Position, following b
 		o := p.log.Offsets()
 		at = follow.Position{
 			LeaderEpoch: p.epoch, LastEpoch: p.log.LastEpoch(), Start: o.Start, End: o.End,
-			Throttled: !p.inSync && p.settings().followerThrottled.has(p.index, p.m.opts.NodeID),
+			Throttled: !p.inSync && p.settings().followerThrottled.has(p.index, p.m.opts.NodeID), Wait: p.arrivalWait(),
 		}
 		return true
 	})
@@ -113,6 +113,7 @@ func (p *Partition) Copy(f *follow.Fetcher, at follow.Position, answer *kmsg.Fet
 		if err = p.store(answer.RecordBatches); err == nil {
 			p.log.SetHighWatermark(protocol.Offset(answer.HighWatermark))
 			p.log.AdvanceStart(leaderStart)
+			p.chargeArrival(p.log.Offsets().End-before.End, len(answer.RecordBatches), protocol.Offset(answer.HighWatermark))
 		}
 	}
 	after := p.log.Offsets()

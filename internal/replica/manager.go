@@ -115,7 +115,7 @@ type Manager struct {
 	proposals proposalQueue
 	trash     trash
 
-	sendThrottle, fetchThrottle throttle
+	sendThrottle, fetchThrottle, arrivalThrottle throttle
 }
 
 // topic is a topic of the cluster, whether or not this broker holds any of it.

@@ -41,7 +41,8 @@ type Partition struct {
 	source     *follow.Fetcher // Nil unless following.
 	inSync     bool            // As a follower.
 	refusal    int16           // As a follower, the leader's last error.
-	retired    error           // Why the partition is out of use for good.
+	arrival    arrival
+	retired    error // Why the partition is out of use for good.
 
 	log         *commitlog.Log // Nil until first used.
 	predecessor *Partition     // A removed replica whose files may linger.

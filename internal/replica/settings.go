@@ -22,6 +22,8 @@ type brokerSettings struct {
 	maxLag        time.Duration
 	leaderRate    int64
 	followerRate  int64
+	arrivalRate   int64
+	balancing     bool
 	replaced      chan struct{} // Closed when newer settings are in force.
 }
 
@@ -34,6 +36,8 @@ func newBrokerSettings(v *config.Values) *brokerSettings {
 		maxLag:        config.ReplicaLagTimeMax.Get(v),
 		leaderRate:    config.LeaderThrottledRate.Get(v),
 		followerRate:  config.FollowerThrottledRate.Get(v),
+		arrivalRate:   config.BalanceRate.Get(v),
+		balancing:     config.BalanceEnable.Get(v),
 		replaced:      make(chan struct{}),
 	}
 }

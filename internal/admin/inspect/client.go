@@ -7,11 +7,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
 
+	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/migration"
 )
 
 // Keys lists the private APIs that Millrace's own client uses.
-var Keys = []int16{Key, migration.Key}
+var Keys = []int16{Key, migration.Key, peer.BalanceKey}
 
 // ClientOptions are what a client needs to be given to OverClient.
 func ClientOptions() []kgo.Opt {

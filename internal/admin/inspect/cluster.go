@@ -14,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -25,6 +26,8 @@ type Cluster struct {
 	Quorum *Quorum `json:"quorum,omitempty"`
 	// QuorumLost is set if no leader of it answers. The rest is then as last known.
 	QuorumLost bool `json:"quorumLost,omitempty"`
+	// Balance is nil if the controller does not tell.
+	Balance *peer.Balance `json:"balance,omitempty"`
 	// InService counts the brokers that answer and are not fenced.
 	InService  int `json:"inService"`
 	Topics     int `json:"topics"`
@@ -95,6 +98,8 @@ func (in *Inspector) cluster(ctx context.Context, m *view) (*Cluster, error) {
 	var asking sync.WaitGroup
 	if !c.QuorumLost {
 		asking.Go(func() { in.addQuorum(ctx, c) })
+		// Where this fails, so does the quorum's description, with the reason.
+		asking.Go(func() { c.Balance, _ = in.Balance(ctx, &peer.BalanceRequest{}) })
 	}
 	brokers, _ := each(resp.Brokers, func(b kmsg.DescribeClusterResponseBroker) (Broker, error) {
 		broker := Broker{

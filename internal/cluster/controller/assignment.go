@@ -31,7 +31,7 @@ func (m *machine) assign(partitions int32, factor int, useDeparting bool) ([][]i
 	byName := map[string]*rack{}
 	usable := 0
 	for b := range m.image.Brokers() {
-		if b.InControlledShutdown && !useDeparting {
+		if b.InControlledShutdown && !useDeparting || m.image.Drain(b.ID) != nil {
 			continue
 		}
 		usable++
@@ -97,6 +97,9 @@ func (m *machine) checkReplicas(replicas []int32) error {
 		if m.image.Broker(id) == nil {
 			return protocol.Errorf(kerr.InvalidReplicaAssignment, "a replica list names broker %d, which is not registered", id)
 		}
+		if m.image.Drain(id) != nil {
+			return protocol.Errorf(kerr.InvalidReplicaAssignment, "a replica list names broker %d, which is being drained; choose another", id)
+		}
 		if slices.Contains(replicas[:i], id) {
 			return protocol.Errorf(kerr.InvalidReplicaAssignment, "a replica list names broker %d twice; name each once", id)
 		}
@@ -125,13 +128,13 @@ func (m *machine) activeOf(ids []int32) []int32 {
 	return filter(ids, func(id int32) bool { return m.image.Broker(id).Active() })
 }
 
-func (m *machine) newPartitions(t *metadata.Topic, assignment [][]int32) []metadata.Record {
+func (m *machine) newPartitions(t *metadata.Topic, assignment [][]int32, byHand bool) []metadata.Record {
 	records := make([]metadata.Record, len(assignment))
 	for i, replicas := range assignment {
 		isr := m.activeOf(replicas)
 		records[i].Partition = &metadata.PartitionRecord{
 			TopicID: t.ID, Index: int32(len(t.Partitions) + i),
-			State: &metadata.Partition{Replicas: slices.Clone(replicas), ISR: isr, Leader: isr[0], LeaderEpoch: t.Copy.MovedAt},
+			State: &metadata.Partition{Replicas: slices.Clone(replicas), ISR: isr, Leader: isr[0], LeaderEpoch: t.Copy.MovedAt, Placement: m.placement(byHand)},
 		}
 	}
 	return records

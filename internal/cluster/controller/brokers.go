@@ -110,6 +110,12 @@ func (m *machine) register(req *kmsg.BrokerRegistrationRequest) (epoch int64, er
 		return -1, err
 	}
 
+	if next.Newcomer = m.image.ClusterVersion() >= metadata.Version2; old != nil {
+		next.Newcomer = old.Newcomer
+	}
+	if d := m.image.Drain(next.ID); d != nil && d.Directory != next.Directories[0] {
+		m.write(metadata.Record{Drain: &metadata.Drain{Broker: next.ID}}) // Another node has the id now.
+	}
 	if repeated {
 		next.Epoch, next.Fenced = old.Epoch, old.Fenced
 		next.InControlledShutdown, next.DirectoryFailed = old.InControlledShutdown, old.DirectoryFailed

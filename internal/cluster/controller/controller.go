@@ -67,6 +67,9 @@ type term struct {
 	operations, creations chan operation
 	wake                  chan struct{}
 	news                  []func(*machine) // From the quorum, which cannot wait. Guarded by Controller.mu.
+
+	balancer balancer
+	steered  chan struct{} // Brings the next plan forward.
 }
 
 type operation struct {
@@ -90,11 +93,12 @@ func (c *Controller) Lead(epoch protocol.LeaderEpoch, image *metadata.Image) {
 	}
 	t := &term{
 		epoch: epoch, proposed: image.Offset, operations: make(chan operation), creations: make(chan operation),
-		wake: make(chan struct{}, 1),
+		wake: make(chan struct{}, 1), steered: make(chan struct{}, 1),
 	}
 	t.ctx, t.end = context.WithCancel(context.Background())
 	c.term = t
 	c.loops.Go(func() { c.run(t, image) })
+	c.loops.Go(func() { c.keepBalanced(t) })
 }
 
 // Resign discards what has not committed, and fails the requests that wait for it.
@@ -173,6 +177,7 @@ func (c *Controller) run(t *term, image *metadata.Image) {
 			op.run(m)
 			op.decided <- m.image.Offset
 		}
+		m.stepMoves()
 	}
 }
 

@@ -23,6 +23,9 @@ func (m *machine) takeReports(req *peer.ReportRequest) error {
 	if err := m.checkEpoch(req.Broker, req.BrokerEpoch); err != nil || m.image.ClusterVersion() < metadata.Version2 {
 		return err
 	}
+	if req.Usage != nil {
+		m.takeUsage(req.Broker, req.Usage)
+	}
 	byTopic := map[protocol.UUID]*edit{}
 	var edits []*edit
 	for _, r := range req.Reports {

@@ -62,7 +62,7 @@ func (m *machine) widen(t *metadata.Topic) {
 	}
 	e := m.edit(t)
 	for i, p := range t.Partitions {
-		if p.Reassigning() {
+		if p.Reassigning() || p.Placement == metadata.ByHand {
 			continue
 		}
 		replicas := slices.Clone(p.Replicas)
@@ -78,7 +78,7 @@ func (m *machine) widen(t *metadata.Topic) {
 			// Rotating the preferred leader spreads the coordinators.
 			slices.Sort(replicas)
 			first := i % len(replicas)
-			e.startMove(int32(i), slices.Concat(replicas[first:], replicas[:first]))
+			e.moveFrom(int32(i), *p, slices.Concat(replicas[first:], replicas[:first]))
 		}
 	}
 	if len(e.records) > 0 {
@@ -97,7 +97,7 @@ func (m *machine) nextReplica(replicas []int32, held map[int32]int) *metadata.Br
 	}
 	var best *metadata.Broker
 	for b := range m.image.Brokers() {
-		if b.Active() && !slices.Contains(replicas, b.ID) &&
+		if b.Active() && m.image.Drain(b.ID) == nil && !slices.Contains(replicas, b.ID) &&
 			(best == nil || cmp.Or(inRack[b.Rack]-inRack[best.Rack], held[b.ID]-held[best.ID]) < 0) {
 			best = b
 		}

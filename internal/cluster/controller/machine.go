@@ -42,6 +42,7 @@ type machine struct {
 	nextRebalance time.Time
 	founders      int
 	foundersBy    time.Time
+	moves         moves
 }
 
 // output is what operations leave for the loop to carry out.
@@ -78,6 +79,7 @@ func newMachine(o Options, image *metadata.Image, now time.Time, random *rand.Ra
 	}
 	m.identify(o.ClusterName)
 	m.shareMinISR()
+	m.resumeMoves()
 	// The last controller may have stopped between two batches of one operation.
 	m.electLeaderless()
 	m.widenInternalTopics()

@@ -144,7 +144,7 @@ func (m *machine) copyTopic(want peer.TopicToCopy) error {
 	}
 	assignment, err := m.furtherAssignment(t, kmsg.CreatePartitionsRequestTopic{Topic: t.Name, Count: int32(len(t.Partitions)) + added})
 	if err == nil {
-		m.write(m.newPartitions(t, assignment)...)
+		m.write(m.newPartitions(t, assignment, false)...)
 	}
 	return err
 }

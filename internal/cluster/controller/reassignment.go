@@ -28,7 +28,12 @@ func (m *machine) reassign(req *kmsg.AlterPartitionAssignmentsRequest) []kmsg.Al
 			case p == nil:
 				err = unknownPartition(asked.Topic, move.Partition)
 			case move.Replicas == nil:
-				err = e.cancelMove(move.Partition)
+				// Or the controller would begin its own move again.
+				if err = e.cancelMove(move.Partition); err == nil && p.Reason != 0 {
+					pinned := *e.get(move.Partition)
+					pinned.Placement = metadata.ByHand
+					e.store(move.Partition, pinned)
+				}
 			default:
 				err = m.checkReplicas(move.Replicas)
 				if have := len(target(p)); err == nil && len(move.Replicas) != have && !req.AllowReplicationFactorChange {
@@ -36,7 +41,9 @@ func (m *machine) reassign(req *kmsg.AlterPartitionAssignmentsRequest) []kmsg.Al
 						"the move changes the replication factor from %d to %d; allow that, or list %[1]d replicas", have, len(move.Replicas))
 				}
 				if err == nil {
-					e.startMove(move.Partition, move.Replicas)
+					pinned := *p
+					pinned.Placement, pinned.Reason = m.placement(true), 0
+					e.moveFrom(move.Partition, pinned, move.Replicas)
 				}
 			}
 			results[i].Partitions = append(results[i].Partitions, kmsg.AlterPartitionAssignmentsResponseTopicPartition{
@@ -51,8 +58,8 @@ func (m *machine) reassign(req *kmsg.AlterPartitionAssignmentsRequest) []kmsg.Al
 	return results
 }
 
-func (e *edit) startMove(index int32, replicas []int32) {
-	p := *e.get(index)
+// moveFrom starts a move of a partition that is otherwise as p.
+func (e *edit) moveFrom(index int32, p metadata.Partition, replicas []int32) {
 	// What an earlier move added is not waited for again if it is not wanted
 	// now, and is kept only if it may hold committed records.
 	abandoned := without(p.Adding, slices.Concat(replicas, p.ISR, p.ELR)...)
@@ -74,7 +81,7 @@ func (e *edit) cancelMove(index int32) error {
 			"only the new replicas are in sync, so cancelling could lose records; wait for an old one to catch up")
 	}
 	p.Replicas, p.ISR = without(p.Replicas, p.Adding...), without(p.ISR, p.Adding...)
-	p.Adding, p.Removing = nil, nil
+	p.Adding, p.Removing, p.Reason = nil, nil, 0
 	e.set(index, p, ordinary)
 	return nil
 }
@@ -90,6 +97,6 @@ func completeReassignment(p *metadata.Partition) {
 		needed = replicas
 	}
 	if len(isr) > 0 && len(without(needed, isr...)) == 0 {
-		p.Replicas, p.ISR, p.Adding, p.Removing = replicas, isr, nil, nil
+		p.Replicas, p.ISR, p.Adding, p.Removing, p.Reason = replicas, isr, nil, nil, 0
 	}
 }

@@ -51,7 +51,7 @@ func (m *machine) defaultsFor(topic string) topicDefaults {
 // WithClusterDefaults returns a broker's settings with the defaults that follow the
 // size of the cluster.
 func WithClusterDefaults(v *config.Values, image *metadata.Image) *config.Values {
-	factor := min(image.BrokerCount(), fullReplication)
+	factor := min(image.Staying(), fullReplication)
 	for _, name := range [...]string{
 		config.DefaultReplicationFactor.Name(), config.OffsetsTopicReplicationFactor.Name(), config.TransactionTopicReplicationFactor.Name(),
 	} {
@@ -140,14 +140,17 @@ func (m *machine) planTopic(t kmsg.CreateTopicsRequestTopic) (Created, []metadat
 	}
 	created.ID = m.newUUID()
 	topic.ID = created.ID
-	records := []metadata.Record{{Topic: &metadata.TopicRecord{ID: created.ID, Name: t.Topic}}}
+	byHand := len(t.ReplicaAssignment) > 0
+	// The internal topics widen at once, without the planner.
+	widens := m.storesDefaults() && !byHand && t.ReplicationFactor == unchosen && d.factor == 0 && !protocol.IsInternalTopic(t.Topic)
+	records := []metadata.Record{{Topic: &metadata.TopicRecord{ID: created.ID, Name: t.Topic, Widens: widens}}}
 	if topic.DefaultMinISR > 0 {
 		records = append(records, metadata.Record{DefaultMinISR: &metadata.DefaultMinISR{TopicID: created.ID, Replicas: topic.DefaultMinISR}})
 	}
 	if len(d.overrides) > 0 {
 		records = append(records, settingsRecord(metadata.Resource{Type: metadata.TopicResource, Name: t.Topic}, d.overrides))
 	}
-	return created, append(records, m.newPartitions(&topic, assignment)...), nil
+	return created, append(records, m.newPartitions(&topic, assignment, byHand)...), nil
 }
 
 func (m *machine) checkNewName(name string) error {
@@ -193,7 +196,7 @@ func (m *machine) firstAssignment(t kmsg.CreateTopicsRequestTopic, d topicDefaul
 		d.factor = int(t.ReplicationFactor)
 	}
 	if d.factor == 0 {
-		return m.assign(d.partitions, min(m.image.BrokerCount(), fullReplication), true)
+		return m.assign(d.partitions, min(m.image.Staying(), fullReplication), true)
 	}
 	return m.assign(d.partitions, d.factor, false)
 }
@@ -232,7 +235,7 @@ func (m *machine) createPartitions(topics []kmsg.CreatePartitionsRequestTopic, v
 			err = metadata.ErrReadOnly(t.Name)
 		}
 		if results[i] = err; err == nil && !validateOnly {
-			m.write(m.newPartitions(t, assignment)...)
+			m.write(m.newPartitions(t, assignment, asked.Assignment != nil)...)
 		}
 	}
 	return results, nil

@@ -44,6 +44,7 @@ func (m *Image) build(records []Record) (*builder, error) {
 		version:         m.version,
 		features:        m.features.fork(),
 		brokers:         m.brokers.fork(),
+		drains:          m.drains.fork(),
 		topics:          m.topics.fork(),
 		topicsByID:      m.topicsByID.fork(),
 		namesByMetric:   m.namesByMetric.fork(),
@@ -97,6 +98,10 @@ func (b *builder) apply(r Record) error {
 		}
 		b.bytes -= copyBytes(t.Copy)
 		b.draft(t).Copy, b.bytes = r.Copy.Copy, b.bytes+copyBytes(r.Copy.Copy)
+	case r.Drain != nil && r.Drain.Directory.IsZero():
+		b.drains.Delete(r.Drain.Broker)
+	case r.Drain != nil:
+		b.drains.Set(r.Drain.Broker, r.Drain)
 	case r.ProducerIDFloor != nil:
 		b.ProducerIDFloor = *r.ProducerIDFloor
 	case r.Feature != nil && r.Feature.Level == 0:
@@ -154,7 +159,7 @@ func (b *builder) addTopic(r *TopicRecord) error {
 		return fmt.Errorf("it creates topic %q with id %s, and one of them is taken or empty", r.Name, r.ID)
 	}
 	b.namesByMetric.Set(metricName(r.Name), r.Name)
-	b.putDraft(&Topic{ID: r.ID, Name: r.Name})
+	b.putDraft(&Topic{ID: r.ID, Name: r.Name, Widens: r.Widens})
 	b.bytes += topicBytes(b.drafts[r.ID])
 	return nil
 }

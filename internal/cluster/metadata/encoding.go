@@ -68,8 +68,11 @@ func (m *Image) EncodeSnapshot() []byte {
 	for b := range m.Brokers() {
 		records = append(records, Record{Broker: b})
 	}
+	for d := range m.Drains() {
+		records = append(records, Record{Drain: d})
+	}
 	for t := range m.Topics() {
-		records = append(records, Record{Topic: &TopicRecord{t.ID, t.Name}})
+		records = append(records, Record{Topic: &TopicRecord{t.ID, t.Name, t.Widens}})
 		settings(Resource{TopicResource, t.Name})
 		if t.DefaultMinISR > 0 {
 			records = append(records, Record{DefaultMinISR: &DefaultMinISR{t.ID, t.DefaultMinISR}})

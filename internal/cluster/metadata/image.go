@@ -30,6 +30,7 @@ type Image struct {
 	version        Version
 	features       tree[string, Feature]
 	brokers        tree[int32, *Broker]
+	drains         tree[int32, *Drain]
 	topics         tree[string, *Topic]
 	topicsByID     tree[string, *Topic]
 	namesByMetric  tree[string, string]
@@ -51,6 +52,8 @@ type Topic struct {
 	// DefaultMinISR is 0 for a topic from before Version2, which has it among Overrides.
 	DefaultMinISR int32
 	Copy          Copy
+	// Widens is set if its replicas grow with the cluster.
+	Widens bool
 }
 
 // Partition returns nil if the topic is nil or has no such partition.

@@ -41,6 +41,7 @@ type Record struct {
 	Migration       *Migration  `cbor:"17,keyasint,omitempty"`
 	Copy            *CopyRecord `cbor:"18,keyasint,omitempty"`
 	ProducerIDFloor *int64      `cbor:"19,keyasint,omitempty"`
+	Drain           *Drain      `cbor:"20,keyasint,omitempty"`
 }
 
 // Identity is what all nodes must agree on beyond the cluster's id. It is written once.
@@ -92,6 +93,8 @@ type Broker struct {
 	InControlledShutdown bool            `cbor:"9,keyasint,omitempty"`
 	// DirectoryFailed takes all its replicas offline: a node has one directory.
 	DirectoryFailed bool `cbor:"10,keyasint,omitempty"`
+	// Newcomer is set if it first registered at Version2 or later.
+	Newcomer bool `cbor:"11,keyasint,omitempty"`
 }
 
 // Online reports whether the broker can serve its replicas. A nil one cannot.
@@ -105,7 +108,7 @@ func (b *Broker) Equal(c *Broker) bool {
 	return b == c || b != nil && c != nil && b.ID == c.ID && b.Epoch == c.Epoch && b.Incarnation == c.Incarnation &&
 		b.Rack == c.Rack && b.Fenced == c.Fenced && b.InControlledShutdown == c.InControlledShutdown &&
 		slices.Equal(b.Listeners, c.Listeners) && slices.Equal(b.Features, c.Features) &&
-		slices.Equal(b.Directories, c.Directories) && b.DirectoryFailed == c.DirectoryFailed
+		slices.Equal(b.Directories, c.Directories) && b.DirectoryFailed == c.DirectoryFailed && b.Newcomer == c.Newcomer
 }
 
 // Listener returns the broker's listener of that name. A nil broker has none.
@@ -124,6 +127,8 @@ func (b *Broker) Listener(name string) (Listener, bool) {
 type TopicRecord struct {
 	ID   protocol.UUID `cbor:"1,keyasint"`
 	Name string        `cbor:"2,keyasint"`
+	// Widens is set, from Version2 on, if nobody chose its replication factor.
+	Widens bool `cbor:"3,keyasint,omitempty"`
 }
 
 // PartitionRecord replaces a partition, or adds the topic's next one.
@@ -156,7 +161,10 @@ type Partition struct {
 	// until it sends AlterPartition with LeaderRecoveryState 0.
 	Recovering bool `cbor:"10,keyasint,omitempty"`
 	// Faults lists the replicas that are not Serving, from cluster version 2 on.
-	Faults []Fault `cbor:"11,keyasint,omitempty"`
+	Faults    []Fault   `cbor:"11,keyasint,omitempty"`
+	Placement Placement `cbor:"12,keyasint,omitempty"`
+	// Reason is set during a reassignment that the controller began, from Version2 on.
+	Reason Reason `cbor:"13,keyasint,omitempty"`
 }
 
 // Reassigning reports whether replicas are being added or removed.
@@ -165,7 +173,7 @@ func (p *Partition) Reassigning() bool { return len(p.Adding)+len(p.Removing) > 
 // Equal reports whether two states are the same in every field.
 func (p *Partition) Equal(q *Partition) bool {
 	return p == q || p.Leader == q.Leader && p.LeaderEpoch == q.LeaderEpoch &&
-		p.PartitionEpoch == q.PartitionEpoch && p.Recovering == q.Recovering &&
+		p.PartitionEpoch == q.PartitionEpoch && p.Recovering == q.Recovering && p.Placement == q.Placement && p.Reason == q.Reason &&
 		slices.Equal(p.Replicas, q.Replicas) && slices.Equal(p.ISR, q.ISR) &&
 		slices.Equal(p.ELR, q.ELR) && slices.Equal(p.LastKnownELR, q.LastKnownELR) &&
 		slices.Equal(p.Adding, q.Adding) && slices.Equal(p.Removing, q.Removing) && slices.Equal(p.Faults, q.Faults)

@@ -128,6 +128,8 @@ func isNotController(resp kmsg.Response) bool {
 	switch r := resp.(type) {
 	case *ReportResponse:
 		return r.ErrorCode == kerr.NotController.Code
+	case *BalanceResponse:
+		return r.ErrorCode == code
 	case *CopyResponse:
 		return r.ErrorCode == code
 	case *kmsg.CreateTopicsResponse:

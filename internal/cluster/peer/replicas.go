@@ -38,6 +38,22 @@ type ReportRequest struct {
 	Broker      int32    `cbor:"1,keyasint"`
 	BrokerEpoch int64    `cbor:"2,keyasint"`
 	Reports     []Report `cbor:"3,keyasint"`
+	Usage       *Usage   `cbor:"4,keyasint,omitempty"`
+}
+
+// Usage is a broker's disk.
+type Usage struct {
+	// Free is -1 if the system does not tell.
+	Free int64 `cbor:"1,keyasint"`
+	// Sizes leaves out the replicas that are empty.
+	Sizes []Size `cbor:"2,keyasint,omitempty"`
+}
+
+// Size is a replica's.
+type Size struct {
+	TopicID   protocol.UUID `cbor:"1,keyasint"`
+	Partition int32         `cbor:"2,keyasint,omitempty"`
+	Bytes     int64         `cbor:"3,keyasint"`
 }
 
 // ReportResponse only acknowledges. The decisions come as metadata.

@@ -40,6 +40,8 @@ type Position struct {
 	LeaderEpoch, LastEpoch protocol.LeaderEpoch
 	Start, End             protocol.Offset
 	Throttled              bool
+	// Wait, if not zero, keeps the replica out of the fetches for a time.
+	Wait time.Duration
 }
 
 // Peers reaches the leader.

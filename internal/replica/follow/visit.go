@@ -128,6 +128,8 @@ func (f *Fetcher) collect() (punctual int) {
 		var delay time.Duration
 		if v.err != nil {
 			delay = f.backoff
+		} else if v.Wait > 0 && !v.unmoved {
+			delay = min(v.Wait, f.wait)
 		} else if v.Throttled && !v.unmoved {
 			delay = min(f.cfg.Delay(), f.wait)
 		}
