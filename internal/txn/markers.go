@@ -44,7 +44,9 @@ func (s *Service) writeMarkers(ctx context.Context, id string, marker batch.Mark
 			return nil
 		}
 		waiting, cancel := context.WithTimeout(ctx, backoff)
-		_, _ = s.Cluster.Await(waiting, func(next *metadata.Image) bool { return next != image })
+		if _, err := s.Cluster.Await(waiting, func(next *metadata.Image) bool { return next != image }); err != nil {
+			<-waiting.Done() // A quorum that has failed answers at once.
+		}
 		if cancel(); ctx.Err() != nil {
 			return ctx.Err()
 		}

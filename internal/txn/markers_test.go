@@ -2,8 +2,10 @@ package txn
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -52,6 +54,44 @@ func TestATopicAsNewAsTheElectionIsNotTakenForDeleted(t *testing.T) {
 		s.Expect(electing)
 		if err := s.writeMarkers(t.Context(), "id", batch.Marker{}, Partitions{orders.Topic: {0}}); err != nil || leader.markers != 1 {
 			t.Fatalf("%d markers were written: %v", leader.markers, err)
+		}
+	})
+}
+
+// failedQuorum is a node's view of the cluster once it cannot write its metadata.
+type failedQuorum struct {
+	image *metadata.Image
+	waits int
+	stop  func()
+}
+
+func (q *failedQuorum) Image() *metadata.Image { return q.image }
+
+func (q *failedQuorum) Await(_ context.Context, ready func(*metadata.Image) bool) (*metadata.Image, error) {
+	if ready(q.image) {
+		return q.image, nil
+	}
+	if q.waits++; q.waits == 1000 {
+		q.stop()
+	}
+	return nil, errors.New("the quorum has failed")
+}
+
+func TestMarkersBackOffOnANodeWhoseQuorumHasFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		id := protocol.NewUUID()
+		image, _, err := metadata.Empty().Apply([]metadata.Record{
+			{Topic: &metadata.TopicRecord{ID: id, Name: "t"}},
+			{Partition: &metadata.PartitionRecord{TopicID: id, State: &metadata.Partition{Replicas: []int32{1}, Leader: metadata.NoLeader}}},
+		})
+		if err != nil {
+			t.Fatal(err)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+		defer cancel()
+		q := &failedQuorum{image: image, stop: cancel}
+		if err := (&Service{Config: Config{Cluster: q}}).writeMarkers(ctx, "x", batch.Marker{}, Partitions{"t": {0}}); err == nil || q.waits > 20 {
+			t.Fatalf("%v after %d attempts in 10 s", err, q.waits)
 		}
 	})
 }
