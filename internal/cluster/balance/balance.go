@@ -42,6 +42,7 @@ type Partition struct {
 	InSync    []int32
 	Placement metadata.Placement
 	Moving    bool
+	Removing  []int32 // The replicas that the move takes away.
 	Bytes     int64
 	// Factor is the number of replicas that it should grow to, if there are brokers for them.
 	Factor int
@@ -85,16 +86,17 @@ const (
 
 type broker struct {
 	Broker
-	rack     int
-	replicas int
-	bytes    int64
-	taken    int64        // The bytes that the plan brings, less those that it takes away.
-	held     []*partition // Those that might yet move.
+	rack          int
+	replicas      int
+	bytes         int64
+	coming, going int64        // The bytes that moves bring, and take away.
+	held          []*partition // Those that might yet move.
 }
 
-// fits reports whether the disk stays within a share if it takes so many bytes more.
+// fits reports whether the disk stays within a share if it takes so many bytes more. It does
+// not count on what is going, which may take longer.
 func (b *broker) fits(bytes int64, share float64) bool {
-	return b.Free < 0 || float64(b.Used+b.taken+bytes) <= share*float64(b.Used+b.Free)
+	return b.Free < 0 || float64(b.Used+b.coming+bytes) <= share*float64(b.Used+b.Free)
 }
 
 type partition struct {
@@ -153,8 +155,11 @@ func newPlanner(c Cluster) *planner {
 			b := byID[id]
 			part.on[j], b.replicas, b.bytes = b, b.replicas+1, b.bytes+part.Bytes
 			if part.Moving && !slices.Contains(part.InSync, id) {
-				b.taken += part.Bytes
+				b.coming += part.Bytes
 			}
+		}
+		for _, id := range part.Removing {
+			byID[id].going += part.Bytes
 		}
 		p.partitions[i] = part
 	}
@@ -167,9 +172,9 @@ func (part *partition) put(from, to *broker, reason metadata.Reason) {
 		part.on = append(part.on, to)
 	} else {
 		part.on[slices.Index(part.on, from)] = to
-		from.replicas, from.bytes, from.taken = from.replicas-1, from.bytes-part.Bytes, from.taken-part.Bytes
+		from.replicas, from.bytes, from.going = from.replicas-1, from.bytes-part.Bytes, from.going+part.Bytes
 	}
-	to.replicas, to.bytes, to.taken = to.replicas+1, to.bytes+part.Bytes, to.taken+part.Bytes
+	to.replicas, to.bytes, to.coming = to.replicas+1, to.bytes+part.Bytes, to.coming+part.Bytes
 	part.reason = cmp.Or(part.reason, reason)
 }
 
@@ -284,18 +289,21 @@ func largestFirst(parts []*partition) []*partition {
 // shed relieves the disks that are nearly full.
 func (p *planner) shed() {
 	for _, from := range p.serving {
-		if from.fits(0, fullAt) {
-			continue
-		}
-		for _, part := range largestFirst(from.held) {
-			if from.fits(0, shedTo) || part.Bytes == 0 {
+		// A full disk is worse than a replica's return to where it was, but that comes last.
+		for _, allowed := range [...]func(*partition, *broker, *broker) bool{(*partition).mayMove, (*partition).safeToMove} {
+			if from.fits(-from.going, fullAt) {
 				break
 			}
-			if to := p.best(part, from, func(b *broker) bool { return b.fits(part.Bytes, shedTo) && part.safeToMove(from, b) }); to != nil {
-				part.put(from, to, metadata.Shedding)
+			for _, part := range largestFirst(from.held) {
+				if from.fits(-from.going, shedTo) || part.Bytes == 0 {
+					break
+				}
+				if to := p.best(part, from, func(b *broker) bool { return b.fits(part.Bytes, shedTo) && allowed(part, from, b) }); to != nil {
+					part.put(from, to, metadata.Shedding)
+				}
 			}
 		}
-		if !from.fits(0, fullAt) {
+		if !from.fits(-from.going, fullAt) {
 			p.stuck[fmt.Sprintf("cannot leave the nearly full disk of broker %d; add a broker, or shorten retention", from.ID)] += from.replicas
 		}
 	}

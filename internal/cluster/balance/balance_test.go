@@ -51,6 +51,7 @@ func (c *Cluster) racksOf(replicas []int32) int {
 // fails if a move is unsafe or undoes another.
 func (c *Cluster) settle(t *testing.T, dice *rand.Rand) (copies int, last Plan) {
 	t.Helper()
+	arrived := map[protocol.PartitionID][]int32{}
 	for range 200 {
 		if last = Make(*c); len(last.Moves) == 0 {
 			return copies, last
@@ -66,7 +67,11 @@ func (c *Cluster) settle(t *testing.T, dice *rand.Rand) (copies int, last Plan) 
 				t.Fatalf("%+v is not safe for %+v", move, p)
 			}
 			for _, id := range added {
-				if copies++; slices.Contains(p.Left, id) || c.Brokers[id-1].State != Serving {
+				// A full disk may send a replica to a broker that another has left, but not one that it was sent.
+				returns := slices.Contains(p.Left, id) && (move.Reason != metadata.Shedding ||
+					slices.ContainsFunc(arrived[move.ID], func(at int32) bool { return !slices.Contains(move.To, at) }))
+				arrived[move.ID] = append(arrived[move.ID], id)
+				if copies++; returns || c.Brokers[id-1].State != Serving {
 					t.Fatalf("%+v undoes a move, or leads nowhere: %+v", move, p)
 				}
 				c.Brokers[id-1].grow(p.Bytes)

@@ -104,7 +104,7 @@ func (b *balancer) survey(o *outlook) (c balance.Cluster, due bool) {
 			id := protocol.PartitionID{TopicID: t.ID, Partition: int32(i)}
 			part := balance.Partition{ID: id, Replicas: p.Replicas, Placement: p.Placement, Moving: p.Reassigning(), Bytes: o.usage[p.Leader].size(id), Left: o.left[id]}
 			if part.Moving {
-				part.Replicas = target(p)
+				part.Replicas, part.Removing = target(p), p.Removing
 			}
 			if p.Leader != metadata.NoLeader {
 				part.InSync = p.ISR
