@@ -35,13 +35,19 @@ func (c *Call) Context() context.Context { return c.ctx }
 
 // Allowed reports whether the caller may do op to a resource.
 func (c *Call) Allowed(op auth.Operation, resource auth.Resource) bool {
-	// The streams commands' transactional id comes with the right to commit the group's offsets.
-	if resource.Type == kmsg.ACLResourceTypeTransactionalId {
-		if group, reserved := strings.CutPrefix(resource.Name, protocol.ActionTransactionPrefix); reserved {
-			op, resource = auth.Read, auth.Group(group)
-		}
+	if c.unrestricted() {
+		return true
 	}
-	return c.unrestricted() || c.server.Authorizer().Allows(c.Caller, op, resource)
+	authorizer := c.server.Authorizer()
+	group, reserved := strings.CutPrefix(resource.Name, protocol.ActionTransactionPrefix)
+	if !reserved || resource.Type != kmsg.ACLResourceTypeTransactionalId {
+		return authorizer.Allows(c.Caller, op, resource)
+	}
+	// The streams commands' transactional id comes with the right to commit the group's offsets.
+	if rules, isRules := authorizer.(*auth.Rules); isRules && rules.Denies(c.Caller, op, resource) {
+		return false
+	}
+	return authorizer.Allows(c.Caller, auth.Read, auth.Group(group)) || op == auth.Describe && authorizer.Allows(c.Caller, op, resource)
 }
 
 // AllowedAny reports whether the caller may do op to some resource of a type.

@@ -109,10 +109,25 @@ func (r *Rules) Allows(caller Caller, op Operation, resource Resource) bool {
 	return r.index != nil && r.allows(caller, op, resource)
 }
 
+// Denies reports whether an ACL forbids the caller op, which is more than that none allows it.
+func (r *Rules) Denies(caller Caller, op Operation, resource Resource) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	if r.index == nil || slices.Contains(r.superUsers, caller.Principal) {
+		return false
+	}
+	_, _, denied := r.weigh(caller, op, resource)
+	return denied
+}
+
 func (r *Rules) allows(caller Caller, op Operation, resource Resource) bool {
+	named, allowed, denied := r.weigh(caller, op, resource)
+	return !denied && (allowed || !named && r.openIfNone)
+}
+
+func (r *Rules) weigh(caller Caller, op Operation, resource Resource) (named, allowed, denied bool) {
 	x := r.index
 	own, shared := x.byPrincipal[caller.Principal], x.byPrincipal[everyUser]
-	var named, allowed, denied bool
 	weigh := func(prefixed bool, name string) {
 		key := pattern{resource.Type, prefixed, name}
 		named = named || r.openIfNone && x.named[key] > 0
@@ -131,7 +146,7 @@ func (r *Rules) allows(caller Caller, op Operation, resource Resource) bool {
 			weigh(true, resource.Name[:length])
 		}
 	}
-	return !denied && (allowed || !named && r.openIfNone)
+	return named, allowed, denied
 }
 
 // AllowsAny implements Authorizer.

@@ -276,6 +276,14 @@ func TestActionsNeedOnlyRightsOnTheirTopicsAndGroup(t *testing.T) {
 	}
 	allow(kadm.NewACLs().Groups("app"), kadm.OpRead)
 	term.shows(rescale, "Grew:")
+	allow(kadm.NewACLs().Groups("denied"), kadm.OpRead)
+	deny := kadm.NewACLs().Deny("User:owner").DenyHosts().TransactionalIDs(protocol.ActionTransactionPrefix + "denied").Operations(kadm.OpWrite)
+	if _, err := kadm.NewClient(term.client(login("admin"))).CreateACLs(t.Context(), deny.ResourcePatternType(kadm.ACLPatternLiteral)); err != nil {
+		t.Fatal(err)
+	}
+	if err := transact("denied"); !errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
+		t.Errorf("a transactional id that is denied gave %v", err)
+	}
 	if err := transact("other"); !errors.Is(err, kerr.TransactionalIDAuthorizationFailed) {
 		t.Errorf("another group's transactional id gave %v", err)
 	}

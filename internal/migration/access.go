@@ -78,9 +78,15 @@ func (v *survey) concerns() func(auth.ACL) bool {
 	if slices.Contains(m.Topics, everything) && slices.Contains(m.Groups, everything) {
 		return func(auth.ACL) bool { return true }
 	}
-	var applications []string
-	for _, id := range m.Applications {
-		applications = append(applications, id+"-"+everything)
+	return governs(m.Topics, m.Groups, m.Applications)
+}
+
+// governs returns the test of whether an ACL may bear on the topics, the groups, or the
+// applications' own topics and transactional ids.
+func governs(topics, groups, applications []string) func(auth.ACL) bool {
+	var prefixes []string
+	for _, id := range applications {
+		prefixes = append(prefixes, id+"-"+everything)
 	}
 	overlaps := func(patterns []string) func(auth.ACL) bool {
 		matches, sorted := matcher(patterns), sortedSet(patterns)
@@ -91,9 +97,9 @@ func (v *survey) concerns() func(auth.ACL) bool {
 		}
 	}
 	byType := map[kmsg.ACLResourceType]func(auth.ACL) bool{
-		kmsg.ACLResourceTypeTopic:           overlaps(slices.Concat(m.Topics, applications)),
-		kmsg.ACLResourceTypeGroup:           overlaps(m.Groups),
-		kmsg.ACLResourceTypeTransactionalId: overlaps(applications),
+		kmsg.ACLResourceTypeTopic:           overlaps(slices.Concat(topics, prefixes)),
+		kmsg.ACLResourceTypeGroup:           overlaps(groups),
+		kmsg.ACLResourceTypeTransactionalId: overlaps(prefixes),
 	}
 	return func(acl auth.ACL) bool { return byType[acl.Type] != nil && byType[acl.Type](acl) }
 }
@@ -104,7 +110,7 @@ func digest(acl auth.ACL) uint64 {
 }
 
 // planACLs adds each of the source's ACLs once, and takes back those that it has revoked.
-// An ACL that was here before is left alone.
+// An ACL that was here before is left alone, and so is one that bears on what has moved.
 func (s *Steward) planACLs(v *survey, step *peer.CopyRequest) {
 	if !v.knowsACLs {
 		return
@@ -113,11 +119,12 @@ func (s *Steward) planACLs(v *survey, step *peer.CopyRequest) {
 	for _, sum := range v.migration.ACLs {
 		copied[sum] = true
 	}
+	moved := governs(v.migration.MovedTopics, v.migration.MovedGroups, v.migration.MovedGroups)
 	for _, acl := range v.acls {
 		switch sum := digest(acl); {
 		case copied[sum]:
 			kept[sum] = true
-		case !image.HasACL(acl):
+		case !image.HasACL(acl) && !moved(acl):
 			kept[sum], step.AddACLs = true, append(step.AddACLs, acl)
 		}
 	}
@@ -125,7 +132,7 @@ func (s *Steward) planACLs(v *survey, step *peer.CopyRequest) {
 		return
 	}
 	for acl := range image.ACLs() {
-		if sum := digest(acl); copied[sum] && !kept[sum] {
+		if sum := digest(acl); copied[sum] && !kept[sum] && !moved(acl) {
 			step.RemoveACLs = append(step.RemoveACLs, acl)
 		}
 	}

@@ -156,6 +156,10 @@ func TestApplicationsMoveOneAtATime(t *testing.T) {
 		expectParts(r.t, r.do(migration.Start, shop).Topics, "{in ", "{out ", "{shop-counts-changelog ", "!other", "!shop-eu")
 		r.do(migration.Start, only(migration.Selection{Applications: []string{"shop-eu"}}))
 
+		r.from.create("another", 1)
+		r.from.commit("shop", "another", 0)
+		r.refused(migration.Finish, shop, `"shop" also reads another`)
+		r.do(migration.Start, only(migration.Selection{Topics: []string{"another"}}))
 		moved := r.do(migration.Finish, shop)
 		expectParts(r.t, []any{moved.Topics, moved.Groups, moved.Ended}, "{out ", "{shop-counts-changelog ", "!{in ", "[shop] false")
 		r.to.write("out", 0, "y")
@@ -239,6 +243,13 @@ func TestACLsFollowAndOnlyAnAdministratorSeesAMigration(t *testing.T) {
 		must(t, err)
 		status, err := json.Marshal(r.caughtUp())
 		must(t, err)
+		expectParts(t, granted(), "[both t]")
+		// What has moved keeps its ACLs when they are tidied away at the source.
+		r.from.create("t", 1)
+		r.do(migration.Finish, only(migration.Selection{Topics: []string{"t"}}))
+		_, err = r.from.admin.DeleteACLs(t.Context(), acl("t"))
+		must(t, err)
+		r.caughtUp()
 		expectParts(t, granted(), "[both t]")
 		expectParts(t, string(status)+to.Logs(), "!hunter")
 

@@ -55,6 +55,8 @@ func (s *Steward) finish(ctx context.Context, req *Request, m *metadata.Migratio
 		return nil, refuse("nothing was changed: %w. If the source is gone for good, finish with --force", err)
 	case err != nil && !req.Force:
 		return nil, refuse("nothing was changed: %w", err)
+	case h == nil && len(req.Applications) > 0 && len(req.Topics) == 0:
+		return nil, refuse("only the source can tell which topics the application writes, and %w; name them with --topics, or finish everything", err)
 	case h == nil:
 		h = s.choose(req.Selection, (&survey{}).internalTo(req.Applications), s.lastGroups(m))
 	}
@@ -145,7 +147,7 @@ func (s *Steward) settle(ctx context.Context, req *Request, v *survey) (*handove
 			obstacles = append(obstacles, fmt.Sprintf("an open transaction has offsets of group %q; let it end or time out", group))
 		}
 	}
-	obstacles = append(obstacles, v.groupsAtWork(ctx, h, before, last)...)
+	obstacles = slices.Concat(obstacles, v.unchosenInputs(h, req.Selection), v.groupsAtWork(ctx, h, before, last), s.peopledHere(ctx, last))
 
 	// A group may also read topics that stay copies. Those need only have reached its offsets.
 	read := maps.Clone(h.source)
@@ -188,6 +190,23 @@ func (v *survey) uncopied(h *handover, copies map[string]sourceTopic, chosen fun
 	for _, name := range h.topics {
 		if _, exists := v.all[name]; !exists {
 			h.notes = append(h.notes, fmt.Sprintf("the source no longer has topic %q; its copy is kept as it was", name))
+		}
+	}
+	return obstacles
+}
+
+// unchosenInputs finds the groups that would move without some of their offsets. That stops one
+// that was asked for by name, and is noted of the others.
+func (v *survey) unchosenInputs(h *handover, s Selection) (obstacles []string) {
+	for _, group := range h.groups {
+		if len(v.unchosen[group]) == 0 {
+			continue
+		}
+		line := fmt.Sprintf("group %q also reads %s, which is not copied", group, list(sortedSet(v.unchosen[group]), ", "))
+		if slices.Contains(slices.Concat(s.Groups, s.Applications, v.migration.Applications), group) {
+			obstacles = append(obstacles, line+"; add that with `millrace migrate start --topics`")
+		} else {
+			h.notes = append(h.notes, line)
 		}
 	}
 	return obstacles

@@ -76,6 +76,9 @@ func (s *Steward) followOffsets(ctx context.Context, v *survey) error {
 		if behind := s.awaitCopies(ctx, catchUpWait, nil, p.ends); len(behind) > 0 {
 			return nil
 		}
+		maps.DeleteFunc(s.restarted, func(topic string, _ bool) bool {
+			return copies[topic].partitions > 0 && p.topics[topic] == copies[topic]
+		})
 		followed := v.followed()
 		maps.DeleteFunc(p.offsets, func(group string, _ commits) bool { return !followed(group) })
 		failures := s.commit(ctx, p.offsets, p.ends)
@@ -90,8 +93,9 @@ func (s *Steward) followOffsets(ctx context.Context, v *survey) error {
 func (s *Steward) discardOutdated(ctx context.Context, m *metadata.Migration, progress progress) error {
 	outdated := map[protocol.UUID]bool{}
 	for tp, p := range progress {
-		if p.Outdated && !outdated[p.TopicID] {
-			outdated[p.TopicID] = true
+		// A copy that is too slow would start again for ever.
+		if p.Outdated && !s.restarted[tp.Topic] {
+			outdated[p.TopicID], s.restarted[tp.Topic] = true, true
 			s.cfg.Logger.Warn("A topic is copied again from its start, as the source may have compacted deletions away meanwhile", "topic", tp.Topic)
 		}
 	}
@@ -118,6 +122,8 @@ func (s *Steward) awaitCopies(ctx context.Context, patience time.Duration, start
 				behind = append(behind, fmt.Sprintf("the copy of %q is held up: %s", tp, p.Problem))
 			case p.HeardMs == 0, p.HighWatermark < end:
 				behind = append(behind, fmt.Sprintf("the copy of %q lags by %d offsets", tp, end-p.HighWatermark))
+			case exact && p.LastStable < end:
+				behind = append(behind, fmt.Sprintf("the copy of %q has a transaction open that the source has not; delete the copy to start again", tp))
 			case exact && (p.Start < start || p.HighWatermark > end):
 				behind = append(behind, fmt.Sprintf("the copy of %q does not have the source's bounds yet", tp))
 			}
@@ -128,6 +134,26 @@ func (s *Steward) awaitCopies(ctx context.Context, patience time.Duration, start
 		}
 	}
 }
+
+// peopledHere names those of the groups that have members in this cluster.
+func (s *Steward) peopledHere(ctx context.Context, groups map[string]commits) (lines []string) {
+	for b := range s.cfg.Image().Brokers() {
+		if !b.Online() {
+			continue
+		}
+		// If a broker does not answer, its groups' offsets cannot be stored either.
+		if resp, err := s.cfg.Peers.Broker(ctx, b.ID, kmsg.NewPtrListGroupsRequest()); err == nil {
+			for _, g := range resp.(*kmsg.ListGroupsResponse).Groups {
+				if groups[g.Group] != nil && g.GroupState != "Empty" && g.GroupState != "Dead" {
+					lines = append(lines, fmt.Sprintf(peopledFormat, g.Group))
+				}
+			}
+		}
+	}
+	return lines
+}
+
+const peopledFormat = "group %q has members in this cluster, so its offsets cannot be copied; stop them"
 
 // commit stores the groups' offsets in the given partitions, none past its end, and returns
 // the failures.
@@ -152,7 +178,7 @@ func (s *Steward) commit(ctx context.Context, groups map[string]commits, ends of
 			mu.Lock()
 			defer mu.Unlock()
 			if errors.Is(err, kerr.UnknownMemberID) {
-				failures = append(failures, fmt.Sprintf("group %q has members in this cluster, so its offsets cannot be copied; stop them", group))
+				failures = append(failures, fmt.Sprintf(peopledFormat, group))
 			} else if err != nil {
 				failures = append(failures, fmt.Sprintf("the offsets of group %q cannot be stored: %v", group, err))
 			}

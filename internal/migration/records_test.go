@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -250,5 +251,42 @@ func TestAStandbyKeepsItsRecordsAndSaysThatItKnowsNoLag(t *testing.T) {
 		if again.Migration == nil || again.Topic("t").Copy != image.Topic("t").Copy || again.ProducerIDFloor != image.ProducerIDFloor || again.Bytes() != image.Bytes() {
 			r.t.Fatalf("a snapshot gives %+v", again)
 		}
+	})
+}
+
+func TestACopyThatLagsPastItsTombstonesIsHeldUp(t *testing.T) {
+	bubble(t, 1, func(r *rig) {
+		r.from.create("t", 1, "cleanup.policy=compact", "max.compaction.lag.ms=1000", "delete.retention.ms=20000")
+		producer := r.from.connect(kgo.ProducerBatchCompression(kgo.NoCompression()))
+		r.from.write("t", 0, "deleted")
+		for i := range 100 {
+			must(r.t, write(r.t.Context(), producer, "t", 0, fmt.Sprint(i, strings.Repeat("x", 500))))
+		}
+		r.do(migration.Start, migration.Request{BytesPerSecond: new(int64(1000))})
+		time.Sleep(3 * time.Second)
+		must(r.t, r.from.client.ProduceSync(r.t.Context(), &kgo.Record{Topic: "t", Key: []byte("deleted")}).FirstErr())
+		r.from.write("t", 0, "later")
+		time.Sleep(10 * time.Minute)
+		if keys := r.to.read("t", kgo.ReadCommitted(), func(r *kgo.Record) string { return string(r.Key) }); slices.Contains(keys, "deleted") {
+			r.t.Fatal("a deleted key lives on")
+		}
+		r.refused(migration.Finish, migration.Request{}, "delete.retention.ms")
+	}, "log.retention.check.interval.ms=1000")
+}
+
+func TestASourceThatLosesItsDiskDoesNotEmptyTheCopy(t *testing.T) {
+	bubble(t, 3, func(r *rig) {
+		_, err := r.from.admin.CreateTopic(r.t.Context(), 1, 1, map[string]*string{"unclean.leader.election.enable": new("true")}, "t")
+		must(r.t, err)
+		r.from.write("t", 0, "a", "b")
+		r.do(migration.Start)
+		r.caughtUp()
+		lost := r.from.leader("t").Leader
+		r.from.Wipe(lost)
+		r.from.Start(lost)
+		must(r.t, write(r.t.Context(), r.from.connect(), "t", 0, "c"))
+		time.Sleep(time.Minute)
+		expectParts(r.t, r.do(migration.Status).Topics, "has lost every record")
+		r.to.expectKeys("t", "0:a 1:b")
 	})
 }

@@ -48,10 +48,11 @@ type Config struct {
 type Steward struct {
 	cfg  Config
 	wake chan struct{}
-	// turn is held for a round or a command, and guards source and pending.
-	turn    chan struct{}
-	source  *source
-	pending *snapshot
+	// turn is held for a round or a command, and guards the next three.
+	turn      chan struct{}
+	source    *source
+	pending   *snapshot
+	restarted map[string]bool // Outdated topics that have not caught up since they were copied anew.
 
 	mu         sync.Mutex
 	commands   int                // Those that have the turn or wait for it.
@@ -70,7 +71,7 @@ type findings struct {
 
 // New returns a steward that does nothing until it is run.
 func New(cfg Config) *Steward {
-	return &Steward{cfg: cfg, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), leaveRound: func() {}}
+	return &Steward{cfg: cfg, wake: make(chan struct{}, 1), turn: make(chan struct{}, 1), restarted: map[string]bool{}, leaveRound: func() {}}
 }
 
 // Of returns the steward's id, which is the lowest of the active brokers, or -1.

@@ -32,8 +32,10 @@ type survey struct {
 	topicSettings map[string]map[string]string
 	groupSettings map[string]map[string]string
 	offsets       map[string]commits
-	acls          []auth.ACL
-	knowsACLs     bool
+	// unchosen has, by group, the topics that it has offsets in and that stay behind.
+	unchosen  map[string][]string
+	acls      []auth.ACL
+	knowsACLs bool
 
 	problems, notCopied []string
 }
@@ -102,7 +104,13 @@ func (s *Steward) complete(ctx context.Context, v *survey) (err error) {
 func (v *survey) readOffsets(ctx context.Context, stable bool) (unstable []string, err error) {
 	followed := v.followed()
 	v.offsets, unstable, err = v.source.commits(ctx, slices.DeleteFunc(v.groupsWithOffsets(), func(id string) bool { return !followed(id) }), stable)
+	v.unchosen = map[string][]string{}
 	for group, commits := range v.offsets {
+		for tp := range commits {
+			if v.all[tp.Topic].partitions > 0 && v.topics[tp.Topic].partitions == 0 && !has(v.migration.MovedTopics, tp.Topic) {
+				v.unchosen[group] = append(v.unchosen[group], tp.Topic)
+			}
+		}
 		maps.DeleteFunc(commits, func(tp protocol.TopicPartition, _ kadm.Offset) bool {
 			return tp.Partition >= v.topics[tp.Topic].partitions
 		})

@@ -226,6 +226,21 @@ func TestAMoveEndsThoughItsPartitionIsWrittenFasterThanTheRate(t *testing.T) {
 	}, "balance.bytes.per.second=5000", "replica.fetch.max.bytes=1000")
 }
 
+func TestAReassignmentTowardABrokerThatIsGoneIsGivenUp(t *testing.T) {
+	bubble(t, 1, func(c rig) {
+		s := shapeOf(c, 0)
+		c.Start(2)
+		c.Kill(2)
+		succeed[kadm.AlterPartitionAssignmentsResponses](c.t)(s.admin.AlterPartitionAssignments(c.t.Context(), kadm.AlterPartitionAssignmentsReq{"t": {0: {1, 2}}}))
+		if time.Sleep(14 * time.Minute); s.steer(peer.BalanceRequest{}).MoveCount != 1 {
+			c.t.Fatal("the move did not wait for its broker")
+		}
+		if time.Sleep(2 * time.Minute); s.steer(peer.BalanceRequest{}).MoveCount != 0 {
+			c.t.Fatal("the move waits for ever")
+		}
+	})
+}
+
 func TestANearlyFullDiskSheds(t *testing.T) {
 	bubble(t, 3, func(c rig) {
 		s := shapeOf(c, 20)

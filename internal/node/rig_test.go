@@ -76,6 +76,7 @@ func (c rig) create(topic string, replicas []int32, settings ...string) (dir str
 	}
 	made := ask[*kmsg.CreateTopicsResponse](c, replicas[0], &kmsg.CreateTopicsRequest{Version: 7, TimeoutMillis: 20000, Topics: []kmsg.CreateTopicsRequestTopic{asked}}).Topics[0]
 	c.must(protocol.FromWire(made.ErrorCode, made.ErrorMessage))
+	synctest.Wait() // For the other nodes to hear of it.
 	return hex.EncodeToString(made.TopicID[:]) + "-0"
 }
 

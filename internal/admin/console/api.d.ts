@@ -77,7 +77,17 @@ declare namespace Api {
     troubles?: Trouble[]; repairs?: number; scrubbed?: string; leaders: number; replicas: number; bytes: number;
   }
   interface Quorum { leader: number; epoch: number; highWatermark: number; members: {id: number; voter: boolean; lag: number; silent?: boolean}[] }
+  interface Move { topic: string; partition: number; adding: number[] | null; removing: number[] | null; reason: string; bytesLeft: number; stall?: string }
+  interface Balance {
+    paused: boolean; moves: Move[]; moveCount: number; planned: number; plannedBytes: number; waiting?: string[]; stuck?: string[];
+    draining?: {broker: number; replicas: number; bytes: number}[];
+  }
+  interface Copy { name: string; partitions: number; copied: number; lag: number; problem?: string }
+  interface Migration {
+    source?: string; topics: Copy[]; groups: string[]; lag: number; secondsLeft: number; offsetsAsOf?: string; problems?: string[]; notCopied?: string[];
+  }
   interface Cluster extends Ailments {
+    balance?: Balance;
     id: string; brokers: Broker[]; quorum?: Quorum; quorumLost?: boolean; inService: number; topics: number; partitions: number;
     restricted?: boolean; warnings?: string[];
   }

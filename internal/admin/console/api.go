@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/migration"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -37,6 +38,9 @@ func (s *Server) addAPI(mux *http.ServeMux) {
 	})
 	routeByID(s, mux, "groups/{id}", "group", (*inspect.Inspector).Group)
 	route(s, mux, "cluster", func(in *inspect.Inspector, r *http.Request) (*inspect.Cluster, error) { return in.Cluster(r.Context()) })
+	route(s, mux, "migration", func(in *inspect.Inspector, r *http.Request) (*migration.Report, error) {
+		return in.Migrate(r.Context(), &migration.Request{Verb: migration.Status})
+	})
 	mux.Handle("GET /api/v1/history", s.loggedIn(s.serveHistory))
 	mux.Handle("GET /api/v1/session", s.loggedIn(s.serveSession))
 }

@@ -29,7 +29,11 @@ func (m *machine) copy(req *peer.CopyRequest) (problems []string, err error) {
 		return nil, protocol.Errorf(kerr.InvalidRequest, "a node of an earlier release could not take part in a migration; finish the upgrade first")
 	case present == nil && req.End:
 		return nil, nil // A repeat.
-	case present == nil && !req.Begin, present != nil && present.StartedMs != req.StartedMs:
+	case req.Migration != nil && len(req.Migration.Source) == 0:
+		return nil, protocol.Errorf(kerr.InvalidRequest, "the migration has no source")
+	case req.End && m.outlasting(req) != nil:
+		return nil, protocol.Errorf(kerr.InvalidRequest, "the copy of %q began meanwhile; run the command again", m.outlasting(req).Name)
+	case present == nil && (!req.Begin || req.Migration == nil), present != nil && present.StartedMs != req.StartedMs:
 		return nil, protocol.Errorf(kerr.InvalidRequest, "the migration has ended or been replaced; see `millrace migrate status`")
 	case req.ProducerID != nil && *req.ProducerID > math.MaxInt64-2*producerIDHeadroom:
 		return nil, protocol.Errorf(kerr.InvalidRequest, "the source has producer id %d, which leaves none above it; choose topics without that producer", *req.ProducerID)
@@ -74,17 +78,30 @@ func (m *machine) copy(req *peer.CopyRequest) (problems []string, err error) {
 	}
 	if req.End {
 		for t := range m.image.Topics() {
-			switch t.Copy.Phase {
-			case metadata.Claimed:
+			if t.Copy.Phase == metadata.Claimed {
 				m.write(enterPhase(t, metadata.Copy{}, 0)...)
-			case metadata.Copying:
-				return nil, protocol.Errorf(kerr.InvalidRequest, "the copy of %q began meanwhile; run the command again", t.Name)
-			default:
 			}
 		}
 		m.write(metadata.Record{Migration: &metadata.Migration{}})
 	}
 	return problems, nil
+}
+
+// outlasting returns a copy that a step neither opens nor discards, or nil.
+func (m *machine) outlasting(req *peer.CopyRequest) *metadata.Topic {
+	ending := map[protocol.UUID]bool{}
+	for _, id := range req.Discard {
+		ending[id] = true
+	}
+	for _, open := range req.Open {
+		ending[open.TopicID] = true
+	}
+	for t := range m.image.Topics() {
+		if t.Copy.Phase == metadata.Copying && !ending[t.ID] {
+			return t
+		}
+	}
+	return nil
 }
 
 func union(a, b []string) []string {

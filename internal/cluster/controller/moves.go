@@ -98,12 +98,12 @@ func (m *machine) takePlan(plan balance.Plan, unfit []int32) {
 	if m.now.After(q.forgetAt) {
 		clear(q.left)
 	}
-	for _, id := range m.flying() {
-		if p := m.partition(id); p != nil && p.Reason != 0 && len(within(without(p.Adding, p.ISR...), unfit)) > 0 {
-			e := m.edit(m.image.TopicByID(id.TopicID))
-			_ = e.cancelMove(id.Partition) // If that could lose records, the move goes on.
-			e.finish()
-		}
+	if len(unfit) > 0 {
+		m.editEach(func(p *metadata.Partition) bool { return len(within(without(p.Adding, p.ISR...), unfit)) > 0 },
+			func(e *edit, index int32, _ metadata.Partition) {
+				_ = e.cancelMove(index) // If that could lose records, the move goes on.
+			})
+		m.widenInternalTopics()
 	}
 }
 

@@ -21,7 +21,7 @@ import (
 func topicID(n int) protocol.UUID { return protocol.UUID{1, byte(n), byte(n >> 8), byte(n >> 16)} }
 
 func createTopic(n int, name string, partitions int) []Record {
-	records := []Record{{Topic: &TopicRecord{topicID(n), name}}}
+	records := []Record{{Topic: &TopicRecord{ID: topicID(n), Name: name}}}
 	for i := range partitions {
 		records = append(records, setLeader(n, int32(i), 1))
 	}
@@ -55,7 +55,7 @@ func sample() []Record {
 			Features: []FeatureRange{{StreamsVersion, 0, 1}}, Rack: "east", Directories: []protocol.UUID{{4}},
 			Fenced: true, InControlledShutdown: true, DirectoryFailed: true,
 		}},
-		{Topic: &TopicRecord{topicID(1), "orders"}},
+		{Topic: &TopicRecord{ID: topicID(1), Name: "orders"}},
 		{Partition: &PartitionRecord{topicID(1), 0, &Partition{
 			Replicas: []int32{1, 2, 3, 4}, ISR: []int32{1}, Leader: 1, LeaderEpoch: 5, PartitionEpoch: 6,
 			ELR: []int32{2}, LastKnownELR: []int32{1}, Adding: []int32{3}, Removing: []int32{4}, Recovering: true,
@@ -141,8 +141,8 @@ func TestRecordsThatDoNotFitAreRefused(t *testing.T) {
 	image, _ := apply(t, Empty(), append(sample(), createTopic(2, "a.b", 1)...)...)
 	for name, r := range map[string]Record{
 		"another cluster":   {ClusterID: &protocol.UUID{8}},
-		"taken name":        {Topic: &TopicRecord{topicID(9), "a_b"}},
-		"taken id":          {Topic: &TopicRecord{topicID(1), "other"}},
+		"taken name":        {Topic: &TopicRecord{ID: topicID(9), Name: "a_b"}},
+		"taken id":          {Topic: &TopicRecord{ID: topicID(1), Name: "other"}},
 		"gap in partitions": setLeader(1, 2, 1),
 		"unknown topic":     setLeader(9, 0, 1),
 		"no replicas":       {Partition: &PartitionRecord{topicID(1), 0, &Partition{}}},
@@ -207,7 +207,7 @@ func drawRecord(t *rapid.T, m *Image) Record {
 	case kind == 4:
 		return Record{Settings: &SettingsRecord{rapid.SampledFrom([]Resource{ClusterDefaults, {BrokerResource, "1"}, {GroupResource, name}}).Draw(t, "resource"), overrides()}}
 	case topic == nil:
-		return Record{Topic: &TopicRecord{topicID(int(m.Offset) + 1), name}}
+		return Record{Topic: &TopicRecord{ID: topicID(int(m.Offset) + 1), Name: name}}
 	case kind == 5:
 		return Record{RemoveTopic: &topic.ID}
 	case kind == 6:

@@ -78,8 +78,8 @@ func (g *Group) presumeAsked() {
 // the topology's description.
 func (g *Group) Solicit(op *membership.Op, h *Heartbeat, service *description.Service) bool {
 	m := g.members[h.MemberID]
-	if m != nil && m.beingVetted() && !m.graphAsked && h.MemberEpoch >= joinEpoch {
-		m.graphAsked = true
+	if m != nil && m.beingVetted() && op.Now.Sub(m.graphAskedAt) >= graphAskedEvery && h.MemberEpoch >= joinEpoch {
+		m.graphAskedAt = op.Now
 		return true
 	}
 	return m != nil && service.Solicit(g.Descriptions(op), description.Heartbeat{

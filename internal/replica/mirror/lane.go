@@ -109,9 +109,7 @@ func (l *lane) fetch(ctx context.Context, limit int32) (fetched int) {
 		}
 	}
 	l.findStarts(ctx, lost)
-	// Those that were served go last, or they would starve the others.
-	served := slices.DeleteFunc(slices.Clone(l.tasks), func(t *task) bool { return !t.served || t.dropped })
-	l.tasks = append(slices.DeleteFunc(l.tasks, func(t *task) bool { return t.served || t.dropped }), served...)
+	l.tasks = slices.DeleteFunc(l.tasks, func(t *task) bool { return t.dropped })
 	return fetched
 }
 
@@ -173,6 +171,8 @@ func (l *lane) request(limit int32) (*kmsg.FetchRequest, map[place]*task) {
 		}
 		return err != nil
 	})
+	// Those that were served last go last, or they would starve the others.
+	slices.SortStableFunc(l.tasks, func(a, b *task) int { return a.lastServed().Compare(b.lastServed()) })
 	for _, t := range l.tasks {
 		p := kmsg.NewFetchRequestTopicPartition()
 		p.Partition, p.FetchOffset, p.PartitionMaxBytes = t.id.Partition, int64(t.tail.End), limit/4+1
@@ -181,7 +181,7 @@ func (l *lane) request(limit int32) (*kmsg.FetchRequest, map[place]*task) {
 			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: t.name.Topic, TopicID: t.sourceID})
 		}
 		topic := &req.Topics[len(req.Topics)-1]
-		topic.Partitions, t.served = append(topic.Partitions, p), false
+		topic.Partitions = append(topic.Partitions, p)
 		asked[place{topic: t.name.Topic, partition: p.Partition}], asked[place{id: t.sourceID, partition: p.Partition}] = t, t
 	}
 	return req, asked

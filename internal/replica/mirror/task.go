@@ -31,16 +31,23 @@ type partition struct {
 	wantedID    int64
 	// emptyUpTo is the source's end when it last had nothing to give below it.
 	emptyUpTo protocol.Offset
-	// level is when the copy last had all that the source did. It is wary from a long
-	// absence until then.
-	level          time.Time
-	wary, outdated bool
+	// The copy has all that the source had at level. It will have as of markedAt once it reaches mark.
+	level, markedAt time.Time
+	mark            protocol.Offset
+	outdated        bool
+	servedAt        time.Time
 }
 
 func (p *partition) wants() (protocol.LeaderEpoch, int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.wantedEpoch, p.wantedID
+}
+
+func (p *partition) lastServed() time.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.servedAt
 }
 
 // task is a copy during one term of ours and one of the source's. It belongs to one lane.
@@ -52,8 +59,8 @@ type task struct {
 	// tombstoneLife is 0 unless the topic is compacted.
 	tombstoneLife time.Duration
 
-	tail            replica.Tail
-	served, dropped bool
+	tail    replica.Tail
+	dropped bool
 }
 
 // tombstoneLife returns how long a compacted topic is sure to keep a tombstone or marker.
@@ -66,8 +73,9 @@ func tombstoneLife(settings *config.Values) time.Duration {
 }
 
 var (
-	errOutdated = errors.New("the copy was away for longer than delete.retention.ms and may have missed deletions, so it starts again")
-	errWaiting  = errors.New("the copy waits for the controller to move past the source's leader epochs and producer ids")
+	errOutdated = errors.New("the copy has been behind for longer than delete.retention.ms, and may have missed deletions; " +
+		"unless it starts again by itself, raise that setting at the source or the rate, and delete the copy")
+	errWaiting = errors.New("the copy waits for the controller to move past the source's leader epochs and producer ids")
 )
 
 // take acts on the source's answer. Unless first, a lack of records means nothing.
@@ -78,6 +86,8 @@ func (t *task) take(answer *kmsg.FetchResponseTopicPartition, idFloor int64, fir
 		return errOutOfRange
 	case answer.ErrorCode != 0:
 		return fmt.Errorf("the source says %w", kerr.ErrorForCode(answer.ErrorCode))
+	case diverging.EndOffset >= 0 && protocol.Offset(diverging.EndOffset) <= t.tail.Start && t.tail.Start < t.tail.End:
+		return errors.New("the source has lost every record that the copy has; keep them with `millrace migrate finish --force`, or delete the copy to follow the source")
 	case diverging.EndOffset >= 0:
 		return cmp.Or(t.leader.DropFork(t.tail, protocol.LeaderEpoch(diverging.Epoch), protocol.Offset(diverging.EndOffset)), replica.ErrSpent)
 	}
@@ -85,7 +95,6 @@ func (t *task) take(answer *kmsg.FetchResponseTopicPartition, idFloor int64, fir
 	if err != nil {
 		return err
 	}
-	t.served = len(batches) > 0
 	return t.leader.AppendCopied(t.tail, batches, start)
 }
 
@@ -130,14 +139,25 @@ func (t *task) vet(data []byte, sourceEnd protocol.Offset, idFloor int64, first 
 		t.emptyUpTo = sourceEnd
 	}
 
-	if t.tombstoneLife > 0 && t.tail.Start < t.tail.End && min(now.Sub(t.level), now.Sub(t.tail.Written)) > t.tombstoneLife {
-		t.wary = true
+	if t.tail.Start == t.tail.End {
+		t.level = now // It holds nothing that a tombstone could delete.
+	} else if t.level.IsZero() {
+		t.level = t.tail.Written
 	}
-	if t.outdated = t.outdated || t.wary && thinned; t.outdated {
+	if t.outdated = t.outdated || t.tombstoneLife > 0 && thinned && now.Sub(t.level) > t.tombstoneLife; t.outdated {
 		return nil, errOutdated
 	}
-	if next >= sourceEnd {
-		t.level, t.wary = now, false
+	switch {
+	case next >= sourceEnd:
+		t.level, t.markedAt, t.mark = now, now, sourceEnd
+	case next >= t.mark:
+		if t.markedAt.After(t.level) {
+			t.level = t.markedAt
+		}
+		t.markedAt, t.mark = now, sourceEnd
+	}
+	if len(batches) > 0 {
+		t.servedAt = now
 	}
 	return batches, nil
 }

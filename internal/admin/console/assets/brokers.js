@@ -1,7 +1,10 @@
 // The page of the brokers and their quorum.
 
+import {failure} from './api.js';
 import {h} from './dom.js';
 import * as f from './format.js';
+import {Migration} from './migration.js';
+import {moves} from './moves.js';
 import {warnings} from './notices.js';
 import * as p from './parts.js';
 import {PagedTable, table} from './table.js';
@@ -65,11 +68,14 @@ export function brokers({get, redraw}) {
   const all = new PagedTable({changed: redraw, key: b => String(b.id), sort: '-state'});
   /** @type {PagedTable<Trouble>} */
   const replicas = new PagedTable({changed: redraw, key: t => `${t.broker} ${t.topic} ${t.partition}`, prefix: 'replicas-', sort: '-lost'});
+  const migration = new Migration(redraw);
   return {
     title: 'Brokers',
     async load() {
       /** @type {Api.Cluster} */
       const c = await get('cluster');
+      /** @type {Api.Migration | import('./api.js').Failure | false} */
+      const migrating = !c.quorumLost && await get('migration').catch(failure);
       const troubles = c.brokers.flatMap(b => (b.troubles ?? []).map(t => ({broker: b.id, ...t})));
       return () => [
         p.heading('Brokers', p.muted('Cluster ', h('span.name', c.id))),
@@ -91,6 +97,8 @@ export function brokers({get, redraw}) {
         troubles.length > 0 && p.section('Replicas that are not serving', 'Brokers mend these by themselves, where a good copy exists',
           p.card(replicas.view(troubles, TROUBLES)),
           troubles.some(t => t.lost) && h('p.hint.alarm', 'No replica has the lost offsets. To give them up, see ', h('code', 'millrace repair'), '.')),
+        moves(c.balance),
+        migrating && migration.view(migrating),
         quorum(c),
       ];
     },
