@@ -90,16 +90,17 @@ func (r *recovery) voidSkipped() error {
 	return r.AcceptLoss(false)
 }
 
-// journaledEpochs returns the leader epochs of the journal's batches, by offset.
-func (r *recovery) journaledEpochs() map[protocol.Offset]protocol.LeaderEpoch {
-	var known map[protocol.Offset]protocol.LeaderEpoch
+// journaledBatches returns the journal's batches, each under the offset where the log ended before it.
+func (r *recovery) journaledBatches() map[protocol.Offset]batch.Batch {
+	var known map[protocol.Offset]batch.Batch
 	for _, entry := range r.evidence.Journal {
 		if known == nil {
-			known = map[protocol.Offset]protocol.LeaderEpoch{}
+			known = map[protocol.Offset]batch.Batch{}
 		}
+		end := entry.From
 		for b := range batch.All(entry.Batches) {
 			if entry.Truncations == r.truncations {
-				known[b.BaseOffset()] = b.LeaderEpoch()
+				known[end], end = b, b.NextOffset()
 			}
 		}
 	}

@@ -6,13 +6,14 @@ import (
 	"io"
 
 	"github.com/millrace-io/millrace/internal/storage/vfs"
+	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 // scanTail reads all that follows the checkpoint. The first flaw beyond what was synced
 // ends the log.
 func (r *recovery) scanTail(tail []protocol.Offset) error {
-	for journaled := r.journaledEpochs(); ; tail = tail[1:] {
+	for journaled := r.journaledBatches(); ; tail = tail[1:] {
 		flaw, err := r.scanActive(tail, journaled)
 		if err != nil {
 			return err
@@ -34,7 +35,7 @@ func (r *recovery) scanTail(tail []protocol.Offset) error {
 }
 
 // scanActive applies the batches in the last segment's file beyond its known size.
-func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Offset]protocol.LeaderEpoch) (flaw *DamageError, _ error) {
+func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Offset]batch.Batch) (flaw *DamageError, _ error) {
 	s, vouched := r.active(), r.mark.history()
 	file, err := r.disk.Open(s.file.path)
 	if err != nil {
@@ -62,12 +63,18 @@ func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Of
 		}
 		if position := scan.at.position; scan.more() {
 			b, err := scan.next()
+			// No checksum covers a batch's offset or epoch, but the journal's copy has one.
+			original := journaled[r.end]
+			if err == nil && original != nil && original.BaseOffset() != b.BaseOffset() && !synced {
+				scan.at = boundary{r.end, position}
+				err = scan.damage("the batch of offset %d claims %d", original.BaseOffset(), b.BaseOffset())
+			}
 			if err == nil {
-				epoch, known := journaled[b.BaseOffset()]
-				if !known {
-					if epoch = noEpoch; synced {
-						epoch = vouched.at(b.LastOffset())
-					}
+				epoch := noEpoch
+				if original != nil && original.BaseOffset() == b.BaseOffset() {
+					epoch = original.LeaderEpoch()
+				} else if synced {
+					epoch = vouched.at(b.LastOffset())
 				}
 				if err := r.mendEpoch(file, s.file.path, position, b, epoch); err != nil {
 					return nil, err

@@ -409,3 +409,32 @@ func TestAReadOrARecoveryThatMeetsABadSectorMakesAHole(t *testing.T) {
 	f.reopen(f.mem)
 	f.wantHoles("[{0 3}]")
 }
+
+// No checksum covers a base offset, and a follower's log may have gaps.
+func TestADamagedOffsetBeyondTheSyncedPartIsNotTakenForAGap(t *testing.T) {
+	for name, c := range map[string]struct {
+		journaled bool
+		damaged   int
+		want      string
+	}{
+		"in the middle":     {true, 1, "0:a=0 1:a=1 2:a=2"},
+		"at the end":        {true, 2, "0:a=0 1:a=1 2:a=2"},
+		"without a journal": {false, 1, "0:a=0"},
+	} {
+		f := newFixture(labelled{t, name}, nil)
+		for i := range 3 {
+			f.addJournaled(fmt.Sprint("a=", i))
+		}
+		size, killed := len(f.evidence.Journal[0].Batches), f.mem.Kill()
+		if !c.journaled {
+			f.evidence.Journal = nil
+		}
+		file, err := killed.Open(f.path(fileName(0, segmentSuffix)))
+		must(t, err)
+		_, err = file.WriteAt([]byte{byte(c.damaged) ^ 4}, int64(c.damaged*size+7))
+		must(t, errors.Join(err, file.Close()))
+		f.reopen(killed)
+		f.SetHighWatermark(math.MaxInt64)
+		f.want(c.want)
+	}
+}

@@ -132,17 +132,23 @@ func (s *scanner) peekHeader() (batch.Batch, error) {
 		return nil, s.damage("a batch of %d bytes runs past the segment's end", h.Size())
 	case base < s.at.offset || after.offset <= base || after.offset > s.end.offset:
 		return nil, s.damage("a batch claims offsets %d to %d", base, h.LastOffset())
-	case base == s.at.offset || after.position == s.end.position || s.end.offset == unknownEnd || after.offset == s.end.offset:
+	case base == s.at.offset || after.position == s.end.position || after.offset == s.end.offset:
 		return h, nil
 	case slices.ContainsFunc(s.holes, func(next hole) bool { return next.At == after.position }):
 		return h, nil
 	}
 	// The checksum does not cover the base offset. A gap that compaction left is
 	// told from a damaged offset by whether the following batch agrees.
-	if data, err = s.read(s.at.position, h.Size()+8); err != nil {
+	// Where the end is not known, what follows may be torn, and then proves nothing.
+	mayBeTorn := s.end.offset == unknownEnd
+	if mayBeTorn && after.position+batch.HeaderSize > s.end.position {
+		return h, nil
+	}
+	size := h.Size()
+	if data, err = s.read(s.at.position, size+8); err != nil {
 		return nil, err
 	}
-	if protocol.Offset(be.Uint64(data[len(data)-8:])) < after.offset {
+	if next := protocol.Offset(be.Uint64(data[size:])); next < after.offset && (!mayBeTorn || next == s.at.offset+after.offset-base) {
 		return nil, s.damage("a batch claims offsets %d to %d, which overlap the next", base, after.offset-1)
 	}
 	return data[:batch.HeaderSize], nil
