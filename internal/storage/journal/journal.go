@@ -6,6 +6,7 @@ package journal
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"sync"
 
 	"github.com/millrace-io/millrace/internal/storage/vfs"
@@ -16,8 +17,6 @@ const (
 	// MaxEntryBytes is the size above which syncing an append's own file is cheaper
 	// than writing it twice.
 	MaxEntryBytes = 256 << 10
-	// maxKeptBytes keeps one large round from holding its buffer for good.
-	maxKeptBytes = 1 << 20
 )
 
 // Entry is one append to a log.
@@ -44,18 +43,21 @@ type Journal struct {
 	active  *file    // Nil if neither has room.
 	queue   []*Round // Oldest first. Only the last takes entries.
 	writing bool
-	spare   []byte
 	damaged bool
 }
 
 // Round is the entries that share one write and one sync.
 type Round struct {
-	file *file
-	at   int64
-	data []byte
-	done bool
-	err  error
+	file   *file
+	at     int64
+	data   []byte
+	buffer *[]byte // Where data came from.
+	done   bool
+	err    error
 }
+
+// buffers keeps those of rounds, however large, until the load has passed.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // Add queues a copy of an entry, and does no I/O. It returns nil if there is no room,
 // and the caller must then sync its own log.
@@ -74,10 +76,14 @@ func (j *Journal) Add(e *Entry) *Round {
 	}
 	f := j.active
 	if last := len(j.queue) - 1; last < 0 || j.queue[last].file != f {
-		j.queue = append(j.queue, &Round{file: f, at: f.end, data: append(j.spare[:0], make([]byte, roundHeaderSize)...)})
-		j.spare, f.rounds = nil, f.rounds+1
+		buffer := buffers.Get().(*[]byte)
+		j.queue = append(j.queue, &Round{file: f, at: f.end, buffer: buffer, data: append((*buffer)[:0], make([]byte, roundHeaderSize)...)})
+		f.rounds++
 	}
 	r := j.queue[len(j.queue)-1]
+	if cap(r.data)-len(r.data) < int(size) {
+		r.data = slices.Grow(r.data, len(r.data)+int(size)) // Append would grow it by a quarter at a time.
+	}
 	r.data = appendEntry(r.data, e)
 	f.end, f.holds[e.Partition] = r.at+int64(len(r.data)), true
 	return r
@@ -133,10 +139,9 @@ func (j *Journal) step() {
 		r.file.err = r.err
 		j.seal(r.file)
 	}
-	if cap(r.data) <= maxKeptBytes {
-		j.spare = r.data
-	}
-	r.done, r.data = true, nil
+	*r.buffer = r.data
+	buffers.Put(r.buffer)
+	r.done, r.data, r.buffer = true, nil, nil
 	r.file.rounds--
 	j.settled.Broadcast()
 }

@@ -6,8 +6,10 @@ import (
 )
 
 const (
-	// maxPooledBytes holds a request with one batch of the default largest size.
-	maxPooledBits  = 21
+	// ordinaryBytes holds a request with one batch of the default largest size.
+	ordinaryBytes = 2 << 20
+	// maxPooledBytes holds one such batch for each of many partitions.
+	maxPooledBits  = 25
 	maxPooledBytes = 1 << maxPooledBits
 )
 
@@ -30,4 +32,15 @@ func putBuffer(b *[]byte) {
 	if size := len(*b); size <= maxPooledBytes {
 		pools[bits.Len(uint(size-1))].Put(b)
 	}
+}
+
+// startBuffer returns a buffer for a request of which little has arrived. An oversize one is
+// believed only as its bytes do, unless a buffer for it is at hand.
+func startBuffer(size int) *[]byte {
+	if ordinaryBytes < size && size <= maxPooledBytes {
+		if b, ok := pools[bits.Len(uint(size-1))].Get().(*[]byte); ok {
+			return b
+		}
+	}
+	return getBuffer(min(size, ordinaryBytes))
 }

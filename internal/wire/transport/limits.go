@@ -51,7 +51,7 @@ func NewBudget(limits Limits) *Budget {
 	}
 	return &Budget{
 		Limits:    limits,
-		ordinary:  &memory{free: semaphore.NewWeighted(max(4*eighth, maxPooledBytes))},
+		ordinary:  &memory{free: semaphore.NewWeighted(max(4*eighth, ordinaryBytes))},
 		oversize:  &memory{free: semaphore.NewWeighted(max(3*eighth, int64(limits.RequestBytes)))},
 		control:   &memory{free: semaphore.NewWeighted(max(eighth, int64(limits.ControlRequestBytes)))},
 		strangers: &memory{free: semaphore.NewWeighted(strangersBytes)},
@@ -129,7 +129,7 @@ func (b *Budget) memoryFor(size int, stranger, records bool) *memory {
 		return b.strangers
 	case !records:
 		return b.control
-	case size <= maxPooledBytes:
+	case size <= ordinaryBytes:
 		return b.ordinary
 	default:
 		return b.oversize

@@ -145,15 +145,14 @@ func (f *frameReader) readLarge(ctx context.Context, size int) ([]byte, error) {
 	if err := memory.reserve(ctx, size, f.budget.Stall); err != nil {
 		return nil, err
 	}
-	// An oversize request is only believed as its bytes arrive.
-	f.memory, f.reserved, f.large = memory, size, getBuffer(min(size, maxPooledBytes))
+	f.memory, f.reserved, f.large = memory, size, startBuffer(size)
 	have := copy(*f.large, f.own[f.r+sizeBytes:f.w])
 	f.r, f.w = 0, 0
 
 	tick := min(contendedStall, f.budget.Stall)
 	for silence := time.Duration(0); have < size; {
 		if have == len(*f.large) {
-			grown := getBuffer(min(size, 2*have))
+			grown := getBuffer(min(size, max(2*have, maxPooledBytes)))
 			copy(*grown, *f.large)
 			putBuffer(f.large)
 			f.large = grown

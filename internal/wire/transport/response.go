@@ -97,7 +97,7 @@ func (r *Response) recycle() {
 	for i := range r.splices {
 		r.splices[i].release()
 	}
-	if cap(r.Buf) <= maxPooledBytes {
+	if cap(r.Buf) <= ordinaryBytes {
 		*r = Response{Buf: r.Buf[:0], splices: r.splices[:0]}
 		responses.Put(r)
 	}

@@ -111,7 +111,7 @@ func TestFramesOfEverySizeArriveWhole(t *testing.T) {
 	_, dial := serve(t, TCP{}, "127.0.0.1:0", testLimits, echo)
 	var payloads []string
 	var frames [][]byte
-	for _, size := range []int{0, 1, ownBufferBytes - 15, ownBufferBytes - 14, ownBufferBytes - 13, 100, maxPooledBytes - 10, maxPooledBytes - 9, 7, 9 << 20} {
+	for _, size := range []int{0, 1, ownBufferBytes - 15, ownBufferBytes - 14, ownBufferBytes - 13, 100, ordinaryBytes - 10, ordinaryBytes - 9, 7, 9 << 20} {
 		payloads = append(payloads, noise(size))
 		frames = append(frames, request(produceKey, noise(size)))
 	}
@@ -203,7 +203,7 @@ func TestBadInputClosesOnlyItsConnection(t *testing.T) {
 }
 
 func TestStalledClientsYieldTheirMemory(t *testing.T) {
-	for announced, wait := range map[int]time.Duration{testLimits.RequestBytes: 0, maxPooledBytes: 10 * contendedStall} {
+	for announced, wait := range map[int]time.Duration{testLimits.RequestBytes: 0, ordinaryBytes: 10 * contendedStall} {
 		synctest.Test(t, func(t *testing.T) {
 			_, dial := serveInMemory(t, testLimits, echo)
 			for range 20 {
@@ -232,7 +232,7 @@ func TestStrangersCannotTakeTheMemoryOfThoseLoggedIn(t *testing.T) {
 		}
 		for read(true, maxLoginBytes) == nil { // None is released.
 		}
-		if err := read(false, maxPooledBytes); err != nil {
+		if err := read(false, ordinaryBytes); err != nil {
 			t.Fatal(err)
 		}
 	})
