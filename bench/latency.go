@@ -11,9 +11,10 @@ var (
 )
 
 var latency = scenario{
-	name:    "latency",
-	about:   "from a producer's send to a waiting consumer, with ten records every millisecond",
-	prepare: lastingCluster(1),
+	name:       "latency",
+	alsoSynced: true,
+	about:      "from a producer's send to a waiting consumer, with ten records every millisecond",
+	prepare:    lastingCluster(1),
 	measure: func(r *run) {
 		const batchRecords = 10
 		t := r.newTopic(r.cluster, 1, nil)

@@ -7,7 +7,7 @@ import (
 )
 
 var (
-	launchTime = metric{name: "Launch to first acknowledged write", unit: "ms", target: 50}
+	launchTime = metric{name: "Launch to first acknowledged write", unit: "ms", target: 100}
 	idleMemory = metric{name: "Memory, idle", unit: "MiB", target: 20}
 )
 

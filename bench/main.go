@@ -22,13 +22,15 @@ import (
 var scenarios = []scenario{
 	launch,
 	junit,
+	bulk,
+	bulkReplicated,
+	bulkUnsynced,
 	throughput,
 	perfTools,
 	compressed,
 	unbatched,
 	latency,
 	flushed,
-	durability,
 	transactions,
 	replicated,
 	heartbeats,
@@ -73,12 +75,12 @@ func main() {
 	flag.DurationVar(&o.duration, "duration", 5*time.Second, "length of a run that counts operations")
 	mib := flag.Int64("mib", defaultBytes>>20, "MiB in a run that moves data")
 	flag.DurationVar(&o.soak, "soak", time.Hour, "length of the soak scenario")
-	only := flag.String("only", "", "run only this `product`: millrace, kafka or floor")
+	only := flag.String("only", "", "run only this `product`: millrace, kafka, kafka-synced or floor")
 	flag.Usage = usage
 	flag.Parse()
 
 	o.bytes = *mib << 20
-	for _, product := range []harness.Product{harness.Millrace, harness.Kafka, floor} {
+	for _, product := range []harness.Product{harness.Millrace, harness.Kafka, syncedKafka, floor} {
 		if *only == "" || strings.EqualFold(*only, string(product)) {
 			o.products = append(o.products, product)
 		}
@@ -103,7 +105,7 @@ func usage() {
 
 func benchmark(o options, names []string) error {
 	if len(o.products) == 0 {
-		return errors.New("-only takes millrace, kafka or floor")
+		return errors.New("-only takes millrace, kafka, kafka-synced or floor")
 	}
 	if o.runs < 1 || o.bytes < 1 || o.duration <= 0 {
 		return errors.New("-runs, -mib and -duration must be above zero")

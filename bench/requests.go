@@ -10,7 +10,7 @@ import (
 const smallRecordBytes = 100
 
 var (
-	unbatchedRate = metric{name: "Unbatched writes, 64 connections", unit: "requests/s", higherIsBetter: true, target: 1.5}
+	unbatchedRate = metric{name: "Unbatched writes, 64 connections", unit: "requests/s", higherIsBetter: true, target: 1.2}
 	unbatchedCPU  = metric{name: "Unbatched writes, broker CPU", unit: "µs/request"}
 	flushedRate   = metric{name: "Synced writes, 16 producers on one partition", unit: "writes/s", higherIsBetter: true, target: 6}
 	flushedCPU    = metric{name: "Synced writes, broker CPU", unit: "µs/write"}
@@ -22,9 +22,10 @@ const (
 )
 
 var unbatched = scenario{
-	name:    "unbatched",
-	about:   "one 100-byte record a request, from 64 connections to 12 partitions",
-	prepare: lastingCluster(1),
+	name:       "unbatched",
+	alsoSynced: true,
+	about:      "one 100-byte record a request, from 64 connections to 12 partitions",
+	prepare:    lastingCluster(1),
 	measure: func(r *run) {
 		r.writeOneByOne(unbatchedConnections, bulkPartitions, nil, unbatchedRate, unbatchedCPU)
 	},

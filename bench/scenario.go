@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"log"
+	"maps"
 	"os"
 	"path/filepath"
 	"sync"
@@ -19,6 +20,8 @@ type scenario struct {
 	slow bool
 	// alone runs Millrace only, and once: the scenario compares it with itself.
 	alone bool
+	// alsoSynced adds a column for Kafka with every write synced.
+	alsoSynced bool
 	// prepare, if set, starts a cluster that lasts through all of a product's
 	// runs, and is warmed up by unrecorded ones.
 	prepare func(*run) *harness.Cluster
@@ -28,12 +31,16 @@ type scenario struct {
 	measureFloor func(*run)
 }
 
+// syncedKafka is Kafka with the durability that Millrace has by default.
+const syncedKafka harness.Product = "Kafka-synced"
+
 // A run is one turn of one product. What it starts ends with it.
 type run struct {
 	harness.T
 	options
 	product harness.Product
 	cluster *harness.Cluster // What the scenario prepared, if anything.
+	routes  []route          // The ways to that cluster, if it has several.
 	results *results         // Nil in a warm-up.
 }
 
@@ -58,6 +65,12 @@ func (s scenario) run(ctx context.Context, o options, all *results) error {
 		var runs []run
 		for _, product := range o.products {
 			r := run{T: t, options: o, product: product}
+			if product == syncedKafka {
+				if !s.alsoSynced {
+					continue
+				}
+				r.bytes /= 4 // It syncs each batch by itself.
+			}
 			if s.prepare != nil && product != floor {
 				log.Printf("%s: warming up %s", s.name, product)
 				r.cluster = s.prepare(&r)
@@ -86,7 +99,7 @@ func (s scenario) run(ctx context.Context, o options, all *results) error {
 }
 
 func (r *run) warmUpTime() time.Duration {
-	if r.product == harness.Kafka {
+	if r.product != harness.Millrace {
 		return r.warmUp
 	}
 	return r.warmUp / 10
@@ -101,7 +114,12 @@ func (r *run) report(m metric, value float64) {
 
 // newCluster lays out the run's product on its defaults, plus settings.
 func (r *run) newCluster(nodes int, settings map[string]string) *harness.Cluster {
-	return harness.NewCluster(r.T, harness.Options{Product: r.product, Nodes: nodes, Settings: settings, Benchmark: true})
+	if r.product != syncedKafka {
+		return harness.NewCluster(r.T, harness.Options{Product: r.product, Nodes: nodes, Settings: settings, Benchmark: true})
+	}
+	synced := map[string]string{"log.flush.interval.messages": "1"}
+	maps.Copy(synced, settings)
+	return harness.NewCluster(r.T, harness.Options{Product: harness.Kafka, Nodes: nodes, Settings: synced, Benchmark: true})
 }
 
 // lastingCluster returns a scenario's prepare function. A run's topic is deleted

@@ -20,3 +20,5 @@ func machine() string {
 }
 
 func openFiles(int) float64 { return math.NaN() }
+
+func (*run) newNamespace() (host string, dial dialer) { return "", nil }

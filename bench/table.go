@@ -41,10 +41,10 @@ func (r *results) add(m metric, product harness.Product, value float64) {
 
 // table returns the results as Markdown, with its columns aligned.
 func (r *results) table() string {
-	rows := [][]string{{"Work", "Unit", "Millrace", "Kafka 4.4", "Floor", "Ratio", "Target"}}
+	rows := [][]string{{"Work", "Unit", "Millrace", "Kafka 4.4", "Kafka, synced", "Floor", "Ratio", "Target"}}
 	for _, l := range r.lines {
 		ratio, target := l.verdict()
-		rows = append(rows, []string{l.name, l.unit, l.summary(harness.Millrace), l.summary(harness.Kafka), l.summary(floor), ratio, target})
+		rows = append(rows, []string{l.name, l.unit, l.summary(harness.Millrace), l.summary(harness.Kafka), l.summary(syncedKafka), l.summary(floor), ratio, target})
 	}
 	widths := make([]int, len(rows[0]))
 	for _, row := range rows {

@@ -15,8 +15,8 @@ const (
 )
 
 var (
-	produceRate    = metric{name: "Produce", unit: "MB/s", higherIsBetter: true, target: 1.3}
-	produceCPU     = metric{name: "Produce, broker CPU", unit: "s/GB", target: 2.5}
+	produceRate    = metric{name: "Produce in 16 KiB batches", unit: "MB/s", higherIsBetter: true, target: 1.3}
+	produceCPU     = metric{name: "Produce in 16 KiB batches, broker CPU", unit: "s/GB", target: 2.5}
 	fetchRate      = metric{name: "Fetch", unit: "MB/s", higherIsBetter: true, target: 1}
 	fetchCPU       = metric{name: "Fetch, broker CPU", unit: "s/GB", target: 2.5}
 	loadedMemory   = metric{name: "Memory, peak under that load", unit: "MiB", target: 10}
@@ -27,10 +27,10 @@ var (
 )
 
 var throughput = scenario{
-	name:      "throughput",
-	about:     "produce and fetch 1 KiB records on 12 partitions; memory under that load",
-	byDefault: true,
-	prepare:   lastingCluster(1),
+	name:       "throughput",
+	about:      "produce and fetch 1 KiB records on 12 partitions; memory under that load",
+	alsoSynced: true,
+	prepare:    lastingCluster(1),
 	measure: func(r *run) {
 		t, producers := r.produceBulk(0, r.bytes, produceRate, produceCPU)
 		bytes := producers[0].payload.valueBytes(ackedBatches(producers))

@@ -15,16 +15,17 @@ import (
 const transactionalProducers = 8
 
 var (
-	commitRate       = metric{name: "One-record transactions, 8 producers", unit: "commits/s", higherIsBetter: true, target: 4}
+	commitRate       = metric{name: "One-record transactions, 8 producers", unit: "commits/s", higherIsBetter: true, target: 6}
 	commitCPU        = metric{name: "One-record transactions, broker CPU", unit: "µs/commit"}
 	offsetCommitRate = metric{name: "Transactions with offsets", unit: "commits/s", higherIsBetter: true, target: 4}
 	offsetCommitCPU  = metric{name: "Transactions with offsets, broker CPU", unit: "µs/commit"}
 )
 
 var transactions = scenario{
-	name:    "transactions",
-	about:   "one-record transactions from 8 producers, without and with a consumer's offset",
-	prepare: lastingCluster(1),
+	name:       "transactions",
+	alsoSynced: true,
+	about:      "one-record transactions from 8 producers, without and with a consumer's offset",
+	prepare:    lastingCluster(1),
 	measure: func(r *run) {
 		r.transact(false, commitRate, commitCPU)
 		r.transact(true, offsetCommitRate, offsetCommitCPU)

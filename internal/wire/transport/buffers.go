@@ -7,40 +7,45 @@ import (
 
 const (
 	// ordinaryBytes holds a request with one batch of the default largest size.
-	ordinaryBytes = 2 << 20
-	// maxPooledBytes holds one such batch for each of many partitions.
-	maxPooledBits  = 25
-	maxPooledBytes = 1 << maxPooledBits
+	ordinaryBits  = 21
+	ordinaryBytes = 1 << ordinaryBits
+	// wideBytes holds one such batch for each of several partitions. There is no size
+	// between the two, so that a client whose requests vary keeps one buffer in use.
+	wideBytes = 16 << 20
 )
 
-// pools holds buffers by the power of two that is their size.
-var pools [maxPooledBits + 1]sync.Pool
+// pools holds ordinary buffers by the power of two that is their size, and then wide ones.
+var pools [ordinaryBits + 2]sync.Pool
+
+func poolOf(size int) (_ *sync.Pool, rounded int) {
+	switch {
+	case size <= ordinaryBytes:
+		class := bits.Len(uint(size - 1))
+		return &pools[class], 1 << class
+	case size <= wideBytes:
+		return &pools[ordinaryBits+1], wideBytes
+	}
+	return nil, size
+}
+
+// pooledBuffer returns nil unless one of that size is at hand.
+func pooledBuffer(size int) (b *[]byte) {
+	if pool, _ := poolOf(size); pool != nil {
+		b, _ = pool.Get().(*[]byte)
+	}
+	return b
+}
 
 func getBuffer(size int) *[]byte {
-	if size <= maxPooledBytes {
-		class := bits.Len(uint(size - 1))
-		if b, ok := pools[class].Get().(*[]byte); ok {
-			return b
-		}
-		size = 1 << class
+	if b := pooledBuffer(size); b != nil {
+		return b
 	}
-	b := make([]byte, size)
-	return &b
+	_, size = poolOf(size)
+	return new(make([]byte, size))
 }
 
 func putBuffer(b *[]byte) {
-	if size := len(*b); size <= maxPooledBytes {
-		pools[bits.Len(uint(size-1))].Put(b)
+	if pool, _ := poolOf(len(*b)); pool != nil {
+		pool.Put(b)
 	}
-}
-
-// startBuffer returns a buffer for a request of which little has arrived. An oversize one is
-// believed only as its bytes do, unless a buffer for it is at hand.
-func startBuffer(size int) *[]byte {
-	if ordinaryBytes < size && size <= maxPooledBytes {
-		if b, ok := pools[bits.Len(uint(size-1))].Get().(*[]byte); ok {
-			return b
-		}
-	}
-	return getBuffer(min(size, ordinaryBytes))
 }

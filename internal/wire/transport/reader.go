@@ -145,14 +145,17 @@ func (f *frameReader) readLarge(ctx context.Context, size int) ([]byte, error) {
 	if err := memory.reserve(ctx, size, f.budget.Stall); err != nil {
 		return nil, err
 	}
-	f.memory, f.reserved, f.large = memory, size, startBuffer(size)
+	if f.memory, f.reserved, f.large = memory, size, pooledBuffer(size); f.large == nil {
+		// An oversize request is only believed as its bytes arrive.
+		f.large = getBuffer(min(size, ordinaryBytes))
+	}
 	have := copy(*f.large, f.own[f.r+sizeBytes:f.w])
 	f.r, f.w = 0, 0
 
 	tick := min(contendedStall, f.budget.Stall)
 	for silence := time.Duration(0); have < size; {
 		if have == len(*f.large) {
-			grown := getBuffer(min(size, max(2*have, maxPooledBytes)))
+			grown := getBuffer(min(size, 2*have))
 			copy(*grown, *f.large)
 			putBuffer(f.large)
 			f.large = grown
