@@ -31,7 +31,7 @@ var layers = strings.Fields(`
 	replica/mirror replica replica/follow
 	cluster cluster/lifecycle cluster/controller cluster/balance cluster/quorum cluster/peer cluster/metadata
 	storage storage/commitlog storage/journal storage/codec storage/vfs
-	telemetry
+	telemetry quota
 	auth config metrics
 	wire wire/transport wire/batch wire/protocol
 `)

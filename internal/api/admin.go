@@ -11,6 +11,7 @@ import (
 	"github.com/millrace-io/millrace/internal/cluster/controller"
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/cluster/quorum"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -23,6 +24,7 @@ type Admin struct {
 	Static     *config.Values
 	Image      func() *metadata.Image
 	Controller *controller.Controller
+	Quorum     *quorum.Quorum
 	Router     *peer.Router
 	Topics     *controller.TopicCreator
 	Logger     *slog.Logger
@@ -42,11 +44,11 @@ func (a *Admin) routes() []route {
 		handle(0, 1, a.listConfigResources),
 		handle(1, 3, a.describeACLs),
 		handle(0, 0, a.describeCredentials),
-		handle(0, 1, describeClientQuotas),
+		handle(0, 1, a.describeClientQuotas),
 
-		handle(2, 7, forwarded(a.Router, a.createTopics, refuseCreateTopics)),
-		handle(1, 6, forwarded(a.Router, a.deleteTopics, refuseDeleteTopics)),
-		handle(0, 3, forwarded(a.Router, a.createPartitions, refuseCreatePartitions)),
+		handle(2, 7, mutating(forwarded(a.Router, a.createTopics, refuseCreateTopics))),
+		handle(1, 6, mutating(forwarded(a.Router, a.deleteTopics, refuseDeleteTopics))),
+		handle(0, 3, mutating(forwarded(a.Router, a.createPartitions, refuseCreatePartitions))),
 		handle(0, 2, forwarded(a.Router, a.alterConfigs, refuseAlterConfigs)),
 		handle(0, 1, a.alterLoggersHere(forwarded(a.Router, a.incrementalAlterConfigs, refuseIncrementalAlterConfigs))),
 		handle(0, 2, forwarded(a.Router, a.electLeaders, refuseElectLeaders)),
@@ -56,6 +58,9 @@ func (a *Admin) routes() []route {
 		handle(1, 3, forwarded(a.Router, a.createACLs, refuseCreateACLs)),
 		handle(1, 3, forwarded(a.Router, a.deleteACLs, refuseDeleteACLs)),
 		handle(0, 0, forwarded(a.Router, a.alterCredentials, refuseAlterCredentials)),
+		handle(0, 1, forwarded(a.Router, a.alterClientQuotas, refuseAlterClientQuotas)),
+		handle(0, 1, forwarded(a.Router, a.addRaftVoter, refuseAddRaftVoter)),
+		handle(0, 0, forwarded(a.Router, a.removeRaftVoter, refuseRemoveRaftVoter)),
 		handle(0, 2, a.updateFeatures),
 		handle(0, 0, a.balanceOnceUpgraded(forwarded(a.Router, a.balance, refuseBalance))),
 
@@ -95,7 +100,7 @@ func atController(c *Call, peers *peer.Router, req kmsg.Request, here peer.Handl
 	if peer.Forwarded(c.Context()) {
 		return here(c.Context())
 	}
-	ctx := peer.WithCaller(c.Context(), c.Caller)
+	ctx := c.onward(c.Context())
 	// Some clients send no timeout, and still expect the outcome.
 	if timed, ok := req.(kmsg.TimeoutRequest); ok && timed.Timeout() > 0 {
 		var cancel context.CancelFunc

@@ -12,12 +12,20 @@ import (
 
 func (a *Admin) createPartitions(c *Call, req *kmsg.CreatePartitionsRequest) (*kmsg.CreatePartitionsResponse, error) {
 	repeated := repeatCheck(req.Topics, func(t kmsg.CreatePartitionsRequestTopic) string { return t.Topic })
-	outcomes, err := decideScreened(req.Topics, func(i int) error {
+	budget := c.mutations(req, req.ValidateOnly)
+	outcomes, err := decideScreened(req.Topics, budget.after(func(i int) error {
 		return cmp.Or(repeated(i), c.Require(auth.Alter, auth.Topic(req.Topics[i].Topic)))
-	}, func(passed []kmsg.CreatePartitionsRequestTopic) ([]error, error) {
+	}, func(i int) int {
+		if t := a.Image().Topic(req.Topics[i].Topic); t != nil {
+			return int(req.Topics[i].Count) - len(t.Partitions)
+		}
+		return 0
+	}), func(passed []kmsg.CreatePartitionsRequestTopic) ([]error, error) {
 		return a.Controller.CreatePartitions(c.Context(), passed, req.ValidateOnly)
 	})
-	return createPartitionsResponse(req, outcomes), err
+	resp := createPartitionsResponse(req, outcomes)
+	resp.ThrottleMillis = budget.settle(outcomes)
+	return resp, err
 }
 
 func refuseCreatePartitions(req *kmsg.CreatePartitionsRequest, err error) *kmsg.CreatePartitionsResponse {

@@ -16,12 +16,13 @@ func (a *Admin) createTopics(c *Call, req *kmsg.CreateTopicsRequest) (*kmsg.Crea
 	repeated := repeatCheck(req.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
 	anyTopic := c.Allowed(auth.Create, auth.Cluster)
 	created := map[string]controller.Created{}
-	outcomes, err := decideScreened(req.Topics, func(i int) error {
+	budget := c.mutations(req, req.ValidateOnly)
+	outcomes, err := decideScreened(req.Topics, budget.after(func(i int) error {
 		if anyTopic {
 			return repeated(i)
 		}
 		return cmp.Or(repeated(i), c.Require(auth.Create, auth.Topic(req.Topics[i].Topic)))
-	}, func(passed []kmsg.CreateTopicsRequestTopic) ([]error, error) {
+	}, func(i int) int { return a.newPartitions(req.Topics[i]) }), func(passed []kmsg.CreateTopicsRequestTopic) ([]error, error) {
 		results, err := a.Controller.CreateTopics(c.Context(), passed, req.ValidateOnly)
 		outcomes := make([]error, len(results))
 		for i, result := range results {
@@ -31,6 +32,7 @@ func (a *Admin) createTopics(c *Call, req *kmsg.CreateTopicsRequest) (*kmsg.Crea
 	})
 
 	resp := createTopicsResponse(req, outcomes)
+	resp.ThrottleMillis = budget.settle(outcomes)
 	for i := range resp.Topics {
 		t := &resp.Topics[i]
 		if t.ErrorCode != 0 {
@@ -49,6 +51,17 @@ func (a *Admin) createTopics(c *Call, req *kmsg.CreateTopicsRequest) (*kmsg.Crea
 		}
 	}
 	return resp, err
+}
+
+func (a *Admin) newPartitions(t kmsg.CreateTopicsRequestTopic) int {
+	switch {
+	case a.Image().Topic(t.Topic) != nil:
+		return 0
+	case t.NumPartitions < 0 && len(t.ReplicaAssignment) == 0:
+		return int(config.NumPartitions.Get(a.Static))
+	default:
+		return max(int(t.NumPartitions), len(t.ReplicaAssignment))
+	}
 }
 
 func refuseCreateTopics(req *kmsg.CreateTopicsRequest, err error) *kmsg.CreateTopicsResponse {

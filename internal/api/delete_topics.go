@@ -24,8 +24,12 @@ func (a *Admin) deleteTopics(c *Call, req *kmsg.DeleteTopicsRequest) (*kmsg.Dele
 		ids[i] = resp.Topics[i].TopicID
 	}
 	repeated := repeatCheck(ids, func(id protocol.UUID) protocol.UUID { return id })
-	outcomes, err := decideScreened(ids, func(i int) error { return cmp.Or(refusals[i], repeated(i)) },
+	budget := c.mutations(req, false)
+	screen := budget.after(func(i int) error { return cmp.Or(refusals[i], repeated(i)) },
+		func(i int) int { return len(image.TopicByID(ids[i]).Partitions) })
+	outcomes, err := decideScreened(ids, screen,
 		func(passed []protocol.UUID) ([]error, error) { return a.Controller.DeleteTopics(c.Context(), passed) })
+	resp.ThrottleMillis = budget.settle(outcomes)
 	for i, outcome := range outcomes {
 		if errors.Is(outcome, kerr.UnknownTopicID) && resp.Topics[i].Topic != nil {
 			outcome = protocol.Errorf(kerr.UnknownTopicOrPartition, "another request has just deleted the topic")

@@ -42,6 +42,10 @@ func (a *Partitions) fetch(c *Call, body []byte, out *transport.Response) error 
 	if entries > maxRequestEntries {
 		return fmt.Errorf("a Fetch from client %q names over %d topics and partitions; split it", c.ClientID, maxRequestEntries)
 	}
+	if c.server.Quotas.Active() && replica.FetchReplica(req) < 0 {
+		a.fetchWithinQuota(c, req, out)
+		return nil
+	}
 	out.Buf = a.serveFetch(c, req, out.Buf, out)
 	return nil
 }
@@ -87,7 +91,7 @@ type fetchAnswer struct {
 }
 
 func (a *fetchAnswer) encode(err error, sessionID int32, partitions []replica.Fetched) {
-	a.int32(0) // Throttle time.
+	a.int32(0) // Throttle time, which fetchWithinQuota fills in.
 	if a.version >= fetchSessions {
 		a.int16(protocol.Code(err))
 		a.int32(sessionID)

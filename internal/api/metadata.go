@@ -13,7 +13,6 @@ import (
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/cluster/controller"
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
-	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -120,7 +119,7 @@ func (a *Admin) autoCreate(c *Call, topics []kmsg.MetadataRequestTopic) map[stri
 	for _, name := range slices.Compact(names) {
 		missing = append(missing, controller.DefaultTopic(name))
 	}
-	ctx, cancel := context.WithTimeout(peer.WithCaller(c.Context(), c.Caller), autoCreateWait)
+	ctx, cancel := context.WithTimeout(c.onward(c.Context()), autoCreateWait)
 	defer cancel()
 	refusals := a.Topics.Create(ctx, missing)
 	for name, err := range refusals {

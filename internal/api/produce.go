@@ -42,12 +42,13 @@ type produceCall struct {
 	refs   []replica.Ref // One for each write.
 	topics []produceTopic
 
-	ctx     context.Context
-	version int16
-	hints   leaderHints
-	meter   *metrics.Requests
-	began   time.Time
-	finish  func(*transport.Response) error // Bound once, to spare an allocation.
+	ctx      context.Context
+	version  int16
+	throttle time.Duration
+	hints    leaderHints
+	meter    *metrics.Requests
+	began    time.Time
+	finish   func(*transport.Response) error // Bound once, to spare an allocation.
 }
 
 type produceTopic struct {
@@ -85,6 +86,9 @@ func (a *Partitions) produce(c *Call, body []byte, out *transport.Response) erro
 	if err := p.decode(body); err != nil {
 		p.recycle()
 		return fmt.Errorf("a Produce v%d request from client %q is unreadable: %w", c.Version, c.ClientID, err)
+	}
+	if c.server.Quotas.Active() {
+		p.throttle = c.chargeProduce(len(body), out)
 	}
 	refusal, access := p.refusal(c), topicAccess(c, auth.Write)
 	for i := range p.Writes {
@@ -227,7 +231,7 @@ func (p *produceCall) encode(buf []byte) []byte {
 		}
 		e.noTags()
 	}
-	e.int32(0) // Throttle time.
+	e.int32(int32(p.throttle.Milliseconds()))
 	p.hints.appendTags(&e)
 	return e.buf
 }

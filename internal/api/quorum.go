@@ -17,7 +17,7 @@ type Quorum struct {
 
 func (a *Quorum) routes() []route {
 	return []route{
-		handle(0, 0, a.envelope).betweenNodes(),
+		handle(0, 1, a.envelope).betweenNodes(),
 		handle(0, 0, a.exchange).on(ControllerListener),
 		handle(0, 2, forwarded(a.Peers, a.describeQuorum, refuseDescribeQuorum)).on(ClientListener | ControllerListener),
 	}

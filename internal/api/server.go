@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/millrace-io/millrace/internal/auth"
+	"github.com/millrace-io/millrace/internal/quota"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 	"github.com/millrace-io/millrace/internal/wire/transport"
 )
@@ -21,6 +22,7 @@ import (
 type Server struct {
 	// Logger reports a bug that a call from inside the process meets.
 	Logger *slog.Logger
+	Quotas quota.Limiter
 
 	authorizer atomic.Pointer[auth.Authorizer] // Nil when everything is allowed.
 

@@ -24,7 +24,8 @@ type session struct {
 	onClose  func()
 	members  streamsMembers
 	spokeFor []groupMember
-	admitted bool // The node was ready for an earlier request.
+	admitted bool      // The node was ready for an earlier request.
+	throttle *throttle // Nil until a quota is set.
 
 	// What a subscription to metrics can select the client by.
 	software, softwareVersion, port string
@@ -105,6 +106,7 @@ func (sn *session) Handle(frame []byte, out *transport.Response) error {
 	} else {
 		err = answer(c, r, in.Src, out)
 		out.HangUp(sn.login.failure)
+		out.Mute(sn.throttle.takeMute())
 	}
 	if !out.Deferred() {
 		r.meter.End(c.began, out.Size())

@@ -6,12 +6,14 @@ import (
 
 	"github.com/millrace-io/millrace/internal/api"
 	"github.com/millrace-io/millrace/internal/cluster/controller"
+	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
 type admin struct {
-	topics *controller.TopicCreator
+	controller *controller.Controller
+	topics     *controller.TopicCreator
 }
 
 // startAdmin gives every node a controller. It acts only while the node leads
@@ -31,12 +33,21 @@ func (n *Node) startAdmin() error {
 		c.Close()
 		return nil
 	})
-	n.admin.topics = controller.NewTopicCreator(n.control.peers, q.Image)
+	n.admin = admin{c, controller.NewTopicCreator(n.control.peers, q.Image)}
+	n.onImage(n.followQuotas)
 	n.api.Add(&api.Admin{
 		NodeID: n.cfg.ID, Static: n.cfg.Values, Image: q.Image, Logger: n.log, ClusterID: n.clusterName, SetLogLevel: n.level.set,
-		Controller: c, Router: n.control.peers, Topics: n.admin.topics,
+		Controller: c, Quorum: q, Router: n.control.peers, Topics: n.admin.topics,
 	})
 	return nil
+}
+
+func (n *Node) followQuotas(image *metadata.Image, _ *metadata.Delta) {
+	if image.QuotaCount() == 0 {
+		n.api.Quotas.Enforce(nil, nil)
+	} else {
+		n.api.Quotas.Enforce(image.Quota, n.cfg.Values)
+	}
 }
 
 func (n *Node) startDiscovery() error {

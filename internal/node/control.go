@@ -160,7 +160,15 @@ func (n *Node) joinQuorum(ctx context.Context) error {
 		}
 		return err
 	}
-	return n.dir.setClusterID(q.ClusterID(), q.Founding())
+	if err := n.dir.setClusterID(q.ClusterID(), q.Founding()); err != nil {
+		return err
+	}
+	if n.cfg.IsController && len(n.cfg.Voters) > 1 {
+		if err := n.dir.describeForTools(n.member().Directory); err != nil {
+			n.log.Warn("kafka-metadata-quorum add-controller will not find this node's directory id", "cause", err)
+		}
+	}
+	return nil
 }
 
 // leave runs the controlled shutdown and leaves the quorum. It is called even if

@@ -21,6 +21,7 @@ const (
 	// once the cluster is at version 2.
 	firstFormat, dataFormat = 1, 2
 	identityFile            = "millrace.json"
+	kafkaIdentityFile       = "meta.properties"
 )
 
 // identity says whose a data directory is. It is JSON so that an operator, and
@@ -88,7 +89,7 @@ func (d *dataDir) checkOurs() error {
 		return d.unusable(err)
 	case slices.Contains(names, identityFile):
 		return nil
-	case slices.Contains(names, "meta.properties"):
+	case slices.Contains(names, kafkaIdentityFile) && !slices.Contains(names, metadataDir):
 		return fmt.Errorf("%q is the data directory of an Apache Kafka broker, which Millrace does not open; choose an empty directory with --data-dir or log.dirs", d.path)
 	}
 	for _, name := range names {
@@ -135,6 +136,19 @@ func (d *dataDir) setClusterID(id, founding protocol.UUID) error {
 			d.path, d.ClusterID, id)
 	}
 	return d.change(func() { d.ClusterID, d.Founding = id, founding })
+}
+
+// describeForTools writes the file in which Kafka's add-controller looks for a directory's
+// id. Millrace takes nothing from it.
+func (d *dataDir) describeForTools(member protocol.UUID) error {
+	d.saving.Lock()
+	defer d.saving.Unlock()
+	file := filepath.Join(d.path, kafkaIdentityFile)
+	text := fmt.Sprintf("# For kafka-metadata-quorum. Millrace reads %s.\nversion=1\ncluster.id=%s\nnode.id=%d\ndirectory.id=%s\n", identityFile, d.ClusterID, d.NodeID, member)
+	if old, _ := vfs.ReadFile(d.fs, file); string(old) == text {
+		return nil
+	}
+	return vfs.WriteFile(d.fs, file, []byte(text))
 }
 
 // enterFormat2 keeps older builds out, which would not read the journal.

@@ -116,6 +116,7 @@ var guards = map[kmsg.Key]guard{
 	kmsg.DescribeACLs: refuses, kmsg.CreateACLs: refuses, kmsg.DeleteACLs: refuses,
 	kmsg.DescribeUserSCRAMCredentials: refuses, kmsg.AlterUserSCRAMCredentials: refuses,
 
+	kmsg.AlterClientQuotas: refuses, kmsg.AddRaftVoter: refuses, kmsg.RemoveRaftVoter: refuses,
 	kmsg.ElectLeaders: refuses, kmsg.AlterPartitionAssignments: refuses, kmsg.ListPartitionReassignments: refuses,
 	kmsg.DescribeQuorum: refuses, kmsg.UpdateFeatures: refuses, kmsg.UnregisterBroker: refuses,
 	kmsg.BrokerRegistration: refuses, kmsg.BrokerHeartbeat: refuses, kmsg.AlterPartition: refuses, kmsg.AllocateProducerIDs: refuses,

@@ -53,6 +53,8 @@ func (m *Image) build(records []Record) (*builder, error) {
 		subscriptions:   m.subscriptions.fork(),
 		acls:            m.acls.fork(),
 		credentials:     m.credentials.fork(),
+		quotas:          m.quotas.fork(),
+		withheld:        m.withheld.fork(),
 		partitions:      m.partitions,
 		bytes:           m.bytes,
 	}}
@@ -102,6 +104,12 @@ func (b *builder) apply(r Record) error {
 		b.drains.Delete(r.Drain.Broker)
 	case r.Drain != nil:
 		b.drains.Set(r.Drain.Broker, r.Drain)
+	case r.Vote != nil && r.Vote.Withheld:
+		b.withheld.Set(r.Vote.Node, true)
+	case r.Vote != nil:
+		b.withheld.Delete(r.Vote.Node)
+	case r.Quota != nil:
+		b.setQuota(*r.Quota)
 	case r.ProducerIDFloor != nil:
 		b.ProducerIDFloor = *r.ProducerIDFloor
 	case r.Feature != nil && r.Feature.Level == 0:

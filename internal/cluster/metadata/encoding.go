@@ -99,6 +99,12 @@ func (m *Image) EncodeSnapshot() []byte {
 	for c := range m.Credentials() {
 		records = append(records, Record{Credential: c})
 	}
+	for q := range m.Quotas() {
+		records = append(records, Record{Quota: &q})
+	}
+	for _, node := range m.withheld.Keys() {
+		records = append(records, Record{Vote: &Vote{node, true}})
+	}
 	return encode(snapshot{m.Offset, records})
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/quota"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -39,6 +40,8 @@ type Image struct {
 	subscriptions  tree[string, map[string]string]
 	acls           tree[string, auth.ACL]
 	credentials    tree[string, *auth.Credential]
+	quotas         tree[string, quota.Quota]
+	withheld       tree[int32, bool]
 	partitions     int
 	bytes          int64
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/quota"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -42,6 +43,9 @@ type Record struct {
 	Copy            *CopyRecord `cbor:"18,keyasint,omitempty"`
 	ProducerIDFloor *int64      `cbor:"19,keyasint,omitempty"`
 	Drain           *Drain      `cbor:"20,keyasint,omitempty"`
+
+	Vote  *Vote        `cbor:"25,keyasint,omitempty"`
+	Quota *quota.Quota `cbor:"26,keyasint,omitempty"`
 }
 
 // Identity is what all nodes must agree on beyond the cluster's id. It is written once.

@@ -148,6 +148,12 @@ func isNotController(resp kmsg.Response) bool {
 		return len(r.Results) > 0 && r.Results[0].ErrorCode == code
 	case *kmsg.AlterUserSCRAMCredentialsResponse:
 		return len(r.Results) > 0 && r.Results[0].ErrorCode == code
+	case *kmsg.AlterClientQuotasResponse:
+		return len(r.Entries) > 0 && r.Entries[0].ErrorCode == code
+	case *kmsg.AddRaftVoterResponse:
+		return r.ErrorCode == code
+	case *kmsg.RemoveRaftVoterResponse:
+		return r.ErrorCode == code
 	case *kmsg.ElectLeadersResponse:
 		return r.ErrorCode == code
 	case *kmsg.AlterPartitionAssignmentsResponse:

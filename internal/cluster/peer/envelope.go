@@ -31,10 +31,12 @@ func (p *Private) GetVersion() int16 { return p.version }
 // IsFlexible implements kmsg.Request and kmsg.Response.
 func (*Private) IsFlexible() bool { return false }
 
-// Envelope carries a request to another node, with the caller that it is for.
+// Envelope carries a request to another node, with the caller that it is for. Its
+// version 1, from cluster version 2 on, adds the caller's client id.
 type Envelope struct {
 	Private
 	caller       auth.Caller
+	clientID     string
 	key, version int16
 	body         []byte
 }
@@ -50,6 +52,9 @@ func (e *Envelope) AppendTo(dst []byte) []byte {
 	dst = kbin.AppendCompactString(dst, string(e.caller.Principal))
 	dst = kbin.AppendCompactString(dst, e.caller.Host)
 	dst = kbin.AppendBool(dst, e.caller.Internal)
+	if e.GetVersion() >= 1 {
+		dst = kbin.AppendCompactString(dst, e.clientID)
+	}
 	dst = kbin.AppendInt16(dst, e.key)
 	dst = kbin.AppendInt16(dst, e.version)
 	return append(dst, e.body...)
@@ -59,6 +64,9 @@ func (e *Envelope) AppendTo(dst []byte) []byte {
 func (e *Envelope) ReadFrom(src []byte) error {
 	in := kbin.Reader{Src: src}
 	e.caller = auth.Caller{Principal: auth.Principal(in.CompactString()), Host: in.CompactString(), Internal: in.Bool()}
+	if e.GetVersion() >= 1 {
+		e.clientID = in.CompactString()
+	}
 	e.key, e.version = in.Int16(), in.Int16()
 	e.body = in.Src
 	return in.Complete()

@@ -71,11 +71,24 @@ func (r *Router) Close() {
 type (
 	callerKey    struct{}
 	forwardedKey struct{}
+	clientKey    struct{}
 )
 
 // WithCaller makes the calls under ctx act for a client, and not for the broker.
 func WithCaller(ctx context.Context, caller auth.Caller) context.Context {
 	return context.WithValue(ctx, callerKey{}, caller)
+}
+
+// WithClient has calls name a client id, for the sake of its quota. Only a cluster at
+// version 2, as one with a quota is, can carry it.
+func WithClient(ctx context.Context, id string) context.Context {
+	return context.WithValue(ctx, clientKey{}, id)
+}
+
+// ClientOf returns the id that WithClient was given, on this node or the one that forwarded.
+func ClientOf(ctx context.Context) (id string, named bool) {
+	id, named = ctx.Value(clientKey{}).(string)
+	return id, named
 }
 
 func callerOf(ctx context.Context) auth.Caller {
@@ -152,6 +165,9 @@ func (r *Router) Open(ctx context.Context, e *Envelope) *Receipt {
 	if err := req.ReadFrom(e.body); err != nil {
 		return Refuse(protocol.Errorf(kerr.InvalidRequest, "a forwarded %s is unreadable: %w", kmsg.NameForKey(e.key), err))
 	}
+	if e.GetVersion() >= 1 {
+		ctx = WithClient(ctx, e.clientID)
+	}
 	resp, err := r.serve(ctx, e.caller, req)
 	if err != nil {
 		return Refuse(err)
@@ -167,6 +183,10 @@ func (r *Router) serve(ctx context.Context, caller auth.Caller, req kmsg.Request
 
 func (r *Router) send(ctx context.Context, via *pool, address string, req kmsg.Request) (kmsg.Response, protocol.Offset, error) {
 	envelope := &Envelope{caller: callerOf(ctx), key: req.Key(), version: req.GetVersion(), body: req.AppendTo(nil)}
+	if id, named := ClientOf(ctx); named {
+		envelope.clientID = id
+		envelope.SetVersion(1)
+	}
 	receipt, err := via.deliver(ctx, address, envelope)
 	if err != nil {
 		return nil, 0, err

@@ -32,9 +32,13 @@ type Replica struct {
 func (q *Quorum) Describe(ctx context.Context) (*Description, error) {
 	d, err := ask(ctx, q, q.loop.describe)
 	if err != nil || d == nil {
-		return nil, protocol.Errorf(kerr.NotController, "node %d does not lead the quorum; ask the one that does", q.loop.cfg.Self.NodeID)
+		return nil, q.loop.notLeader()
 	}
 	return d, nil
+}
+
+func (l *loop) notLeader() error {
+	return protocol.Errorf(kerr.NotController, "node %d does not lead the quorum; ask the one that does", l.cfg.Self.NodeID)
 }
 
 func (l *loop) describe() *Description {

@@ -79,10 +79,10 @@ func (l *loop) retire() bool {
 	return l.leader() == l.id && l.successor(time.Now()) != raft.None
 }
 
-// passLeadership acts for a leader that is stopping or is no longer a controller.
+// passLeadership acts for a leader that is stopping or is to lose its vote.
 func (l *loop) passLeadership(now time.Time) {
 	status := l.raft.BasicStatus()
-	willing := l.cfg.Self.Controller && !l.retiring && (l.leading != 0 || l.ledTerm < status.GetTerm())
+	willing := l.eligible(l.cfg.Self) && !l.retiring && (l.leading != 0 || l.ledTerm < status.GetTerm())
 	if willing || status.Lead != l.id || status.LeadTransferee != raft.None {
 		return
 	}
@@ -96,7 +96,7 @@ func (l *loop) passLeadership(now time.Time) {
 func (l *loop) successor(now time.Time) uint64 {
 	best, matches := raft.None, l.matches()
 	for _, id := range l.state.voters {
-		if id != l.id && l.state.members[id].Controller && l.present(now, id) && (best == raft.None || matches[id] > matches[best]) {
+		if id != l.id && l.eligible(l.state.members[id]) && l.present(now, id) && (best == raft.None || matches[id] > matches[best]) {
 			best = id
 		}
 	}

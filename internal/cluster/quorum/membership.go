@@ -169,7 +169,7 @@ func (l *loop) claim(now time.Time, from identity) (Member, verdict) {
 }
 
 // reconcile takes the next step towards one member for each node, voting if and
-// only if it is a controller.
+// only if it is eligible.
 func (l *loop) reconcile(now time.Time) {
 	if l.leading == 0 || l.changing || !l.review {
 		return
@@ -189,10 +189,12 @@ func (l *loop) reconcile(now time.Time) {
 				l.change(pb.ConfChangeRemoveNode, twin, "Removing a node's former directory from the quorum")
 			}
 		case id == l.id:
-		case m.Controller && !votes && fit:
+		case l.eligible(m) && !votes && fit:
 			l.change(pb.ConfChangeAddNode, m, "Promoting a learner to voter")
 		case !m.Controller && votes:
 			l.change(pb.ConfChangeAddLearnerNode, m, "Taking the vote of a node that is no longer a controller")
+		case !l.eligible(m) && votes && l.majorityWithout(id, func(other uint64) bool { return l.present(now, other) }):
+			l.change(pb.ConfChangeAddLearnerNode, m, "Taking the vote of a controller that was removed")
 		case !votes && l.silence(now, id) > maxLearnerSilence:
 			l.change(pb.ConfChangeRemoveNode, m, "Dropping a silent learner from the quorum")
 		}

@@ -85,6 +85,8 @@ type Quorum struct {
 	committed  atomic.Int64
 	controller atomic.Pointer[peer.Controller]
 
+	changingVote chan struct{} // Held by the one ChangeVote that is under way.
+
 	tasks    chan func()
 	proposed chan struct{}
 
@@ -100,7 +102,7 @@ type proposal struct {
 
 // Open reads the node's copy of the log. Nothing is sent or published until Start.
 func Open(cfg Config) (*Quorum, error) {
-	q := &Quorum{publisher: newPublisher(), tasks: make(chan func(), maxTasks), proposed: make(chan struct{}, 1)}
+	q := &Quorum{publisher: newPublisher(), tasks: make(chan func(), maxTasks), proposed: make(chan struct{}, 1), changingVote: make(chan struct{}, 1)}
 	q.ctx, q.cancel = context.WithCancelCause(context.Background())
 	q.committed.Store(-1)
 	var err error

@@ -27,7 +27,8 @@ type conn struct {
 	reader  frameReader
 	writer  replyWriter
 
-	out *Response // Finished replies that are not sent yet, or nil.
+	out  *Response     // Finished replies that are not sent yet, or nil.
+	mute time.Duration // What the last request asked for.
 
 	deferred chan *Response
 	// queued counts what is in deferred or being sent from it. The writer is the
@@ -41,7 +42,9 @@ type conn struct {
 func (c *conn) run() error {
 	var err error
 	for err == nil {
-		err = c.serveOne()
+		if err = c.serveOne(); err == nil && c.mute > 0 {
+			err = c.rest()
+		}
 	}
 	c.reader.release()
 	// Replies to the good requests before a bad one are still owed.
@@ -82,6 +85,7 @@ func (c *conn) serveOne() error {
 	out.begin()
 	err = c.handle(frame, out)
 	c.reader.release()
+	c.mute, out.mute = out.mute, 0
 	switch {
 	case out.finish != nil:
 		c.enqueue()
@@ -92,6 +96,24 @@ func (c *conn) serveOne() error {
 		err = out.hangUp
 	}
 	return err
+}
+
+// rest holds no request's memory, so a muted client costs the others nothing. It cannot
+// see the client leave, and so ends as any idle connection does.
+func (c *conn) rest() error {
+	if err := c.flush(); err != nil {
+		return err
+	}
+	var err error
+	if idle := c.reader.budget.Idle; idle > 0 && c.mute > idle {
+		c.mute, err = idle, errIdle
+	}
+	select {
+	case <-time.After(c.mute):
+		return err
+	case <-c.ctx.Done():
+		return c.ctx.Err()
+	}
 }
 
 // yieldTo ends the connection if its request waits, as a fetch or a join may for

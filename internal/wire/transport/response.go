@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"time"
 )
 
 // FileRange is a run of bytes that a reply sends straight from a file.
@@ -28,6 +29,7 @@ type Response struct {
 	spliced int64 // The bytes of splices that belong to this reply.
 	omitted bool
 	hangUp  error
+	mute    time.Duration
 	finish  func(*Response) error
 }
 
@@ -47,6 +49,9 @@ func (r *Response) Omit() { r.omitted = true }
 
 // HangUp closes the connection after this reply, for the given cause.
 func (r *Response) HangUp(cause error) { r.hangUp = cause }
+
+// Mute leaves the connection unread for a while after this request. The reply is not held back.
+func (r *Response) Mute(d time.Duration) { r.mute = d }
 
 // Defer lets the connection go on to further Produce requests while this one
 // waits. Finish runs exactly once, on another goroutine and in the order of the
