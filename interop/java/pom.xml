@@ -63,12 +63,12 @@
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>connect-mirror</artifactId>
-          <version>4.4.0</version>
+          <version>4.3.1</version>
         </dependency>
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>connect-runtime</artifactId>
-          <version>4.4.0</version>
+          <version>4.3.1</version>
         </dependency>
       </dependencies>
     </profile>
