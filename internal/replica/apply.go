@@ -2,6 +2,7 @@ package replica
 
 import (
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -38,6 +39,7 @@ func (m *Manager) Apply(image *metadata.Image, delta *metadata.Delta) {
 		next.brokerEpoch = self.Epoch
 	}
 	m.cluster.Store(next)
+	defer func() { close(*m.applied.Swap(new(make(chan struct{})))) }()
 
 	switch {
 	case !next.registered():
@@ -195,6 +197,9 @@ func (m *Manager) assign(p *Partition, state *metadata.Partition) {
 		next.leader = &Leader{p: p, epoch: state.LeaderEpoch, phase: p.topic.settings.Load().copy.Phase, set: replicaSet{self: m.opts.NodeID}}
 	default:
 		next.leader = old.leader
+	}
+	if next.deposed = old.deposed; old.leader != nil && next.leader == nil {
+		next.deposed = time.Now()
 	}
 	p.role.Store(next)
 	p.poke()

@@ -94,6 +94,7 @@ type Manager struct {
 	probeOK  bool
 
 	cluster  atomic.Pointer[cluster]
+	applied  atomic.Pointer[chan struct{}] // Closed when the next Apply ends.
 	settings atomic.Pointer[brokerSettings]
 	enroller atomic.Pointer[Enroller]
 
@@ -168,6 +169,7 @@ func Open(opts Options) (*Manager, error) {
 	}
 	m.ctx, m.stop = context.WithCancel(context.Background())
 	m.cluster.Store(&cluster{Image: metadata.Empty(), brokerEpoch: -1})
+	m.applied.Store(new(make(chan struct{})))
 	m.settings.Store(newBrokerSettings(opts.Settings))
 	m.startChores()
 	return m, nil

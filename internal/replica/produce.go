@@ -43,11 +43,12 @@ type Write struct {
 	pending bool
 }
 
-// Produce appends the batches. It blocks only to enrol a transaction, and reports
-// whether Await is needed before the outcomes are final.
+// Produce appends the batches. It blocks only to enrol a transaction or for a handover, and
+// reports whether Await is needed before the outcomes are final.
 func (m *Manager) Produce(ctx context.Context, r *Produce) (pending bool) {
 	now := time.Now()
 	r.deadline = now.Add(r.Timeout)
+	m.awaitHandover(ctx, now, r.Writes)
 	var txn protocol.Txn
 	var unenrolled []*Write
 	for i := range r.Writes {

@@ -688,3 +688,22 @@ func TestFollowerSessionNamesOnlyPartitionsThatMoved(t *testing.T) {
 		expect(t, "the most partitions in a fetch", widest, 1)
 	})
 }
+
+func TestAWriteThatArrivesAheadOfAnElectionsNewsIsTaken(t *testing.T) {
+	bubble(t, func(_ *testing.T, w *world) {
+		old, next, other := w.start(1), w.start(2), w.start(3)
+		w.create(1, trio)
+		next.blind = true
+		w.elect(2, trio...)
+		old.produce(1, "late").expect(kerr.NotLeaderForPartition)
+
+		early := next.produce(1, "early")
+		early.expectWaiting()
+		next.catchUp()
+		early.expect(nil)
+
+		astray := other.produce(1, "astray")
+		w.sleep(50 * time.Millisecond)
+		astray.expect(kerr.NotLeaderForPartition)
+	})
+}

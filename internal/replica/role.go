@@ -19,6 +19,7 @@ type role struct {
 	leader  *Leader             // Nil unless it leads.
 	source  *follow.Fetcher     // Nil unless it follows.
 	retired error               // Why it is out of use for good.
+	deposed time.Time           // When it last stopped leading.
 }
 
 var noRole = &role{}
