@@ -76,6 +76,11 @@ var balancing = scenario{
 				}
 				return nil
 			})
+			// A client that was idle would first have to find out who has gone.
+			client.ForceMetadataRefresh()
+			for range bulkPartitions {
+				r.check(client.ProduceSync(r.Context(), &kgo.Record{Topic: t.name}).FirstErr())
+			}
 			r.report(metric{name: "Produce p99, " + name + ", over the usual", unit: "times"}, probe(name, moving)/usual)
 		}
 

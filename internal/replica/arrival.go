@@ -2,12 +2,19 @@ package replica
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
+)
+
+// A backlog comes in small, even steps, since producers wait behind each one.
+const (
+	arrivalBurst = 10 * time.Millisecond
+	arrivalStep  = 128 << 10
 )
 
 // arrival paces a replica that the controller is moving here. Only the backlog counts
@@ -36,6 +43,15 @@ func (p *Partition) arrivalWait() time.Duration {
 		return 0
 	}
 	return p.m.arrivalThrottle.delay(time.Now())
+}
+
+// arrivalLimit returns the most that the next fetch may bring, or 0 for as much as any. The caller holds mu.
+func (p *Partition) arrivalLimit() int32 {
+	if !p.arriving() || p.arrival.level || p.arrival.fresh > 0 {
+		return 0
+	}
+	// A high rate needs larger steps, or round trips would set the pace.
+	return int32(min(max(arrivalStep, p.m.settings.Load().arrivalRate/200), math.MaxInt32))
 }
 
 // chargeArrival follows a fetch that brought so many offsets and bytes. The caller holds mu.

@@ -72,7 +72,8 @@ func (p *Partition) Position(f *follow.Fetcher) (at follow.Position, following b
 		o := p.log.Offsets()
 		at = follow.Position{
 			LeaderEpoch: p.epoch, LastEpoch: p.log.LastEpoch(), Start: o.Start, End: o.End,
-			Throttled: !p.inSync && p.settings().followerThrottled.has(p.index, p.m.opts.NodeID), Wait: p.arrivalWait(),
+			Throttled: !p.inSync && p.settings().followerThrottled.has(p.index, p.m.opts.NodeID),
+			Wait:      p.arrivalWait(), MaxBytes: p.arrivalLimit(),
 		}
 		return true
 	})

@@ -161,6 +161,8 @@ func Open(opts Options) (*Manager, error) {
 		stored:      stored,
 		byID:        map[protocol.UUID]*topic{},
 		byName:      map[string]*topic{},
+
+		sendThrottle: throttle{burst: time.Second}, fetchThrottle: throttle{burst: time.Second}, arrivalThrottle: throttle{burst: arrivalBurst},
 	}
 	if opts.Format2 {
 		if err := m.openFormat2(); err != nil {

@@ -5,12 +5,11 @@ import (
 	"time"
 )
 
-// throttleBurst is how much unused allowance a throttle keeps.
-const throttleBurst = time.Second
-
 // throttle holds replicas that are catching up to a rate in bytes a second. A
 // transfer goes whole and is paid for afterwards.
 type throttle struct {
+	burst time.Duration // How much unused allowance it keeps.
+
 	mu     sync.Mutex
 	paidAt time.Time // When what was moved so far has been paid for.
 }
@@ -25,7 +24,7 @@ func (t *throttle) delay(now time.Time) time.Duration {
 func (t *throttle) charge(now time.Time, bytes int, rate int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if earliest := now.Add(-throttleBurst); t.paidAt.Before(earliest) {
+	if earliest := now.Add(-t.burst); t.paidAt.Before(earliest) {
 		t.paidAt = earliest
 	}
 	t.paidAt = t.paidAt.Add(time.Duration(int64(bytes) * int64(time.Second) / max(rate, 1)))

@@ -4,6 +4,7 @@
 package follow
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -42,6 +43,8 @@ type Position struct {
 	Throttled              bool
 	// Wait, if not zero, keeps the replica out of the fetches for a time.
 	Wait time.Duration
+	// MaxBytes, if not zero, asks for less than replica.fetch.max.bytes.
+	MaxBytes int32
 }
 
 // Peers reaches the leader.
@@ -294,7 +297,7 @@ func (f *Fetcher) nextRequest() (*kmsg.FetchRequest, time.Duration) {
 			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{TopicID: id.TopicID})
 		}
 		part := kmsg.NewFetchRequestTopicPartition()
-		part.Partition, part.PartitionMaxBytes = id.Partition, maxBytes
+		part.Partition, part.PartitionMaxBytes = id.Partition, min(maxBytes, cmp.Or(at.MaxBytes, maxBytes))
 		part.CurrentLeaderEpoch, part.LastFetchedEpoch = int32(at.LeaderEpoch), int32(at.LastEpoch)
 		part.FetchOffset, part.LogStartOffset = int64(at.End), int64(at.Start)
 		req.Topics[i].Partitions = append(req.Topics[i].Partitions, part)
