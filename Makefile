@@ -1,7 +1,7 @@
 GOLANGCI_LINT = go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 CONCURRENT = node coordinator txn replica/... cluster/lifecycle cluster/quorum cluster/peer storage/... wire/transport/...
 
-.PHONY: libraries shipped streams-suite balancing migration streams build test quick race simulate planted fuzz lint lint-js vuln docs bench demo cluster release
+.PHONY: libraries shipped streams-suite balancing sharing migration streams build test quick race simulate planted fuzz lint lint-js vuln docs bench demo cluster release
 
 build: ## Build bin/millrace.
 	CGO_ENABLED=0 go build -trimpath -o bin/millrace ./cmd/millrace
@@ -30,6 +30,9 @@ streams-suite: build ## Run Kafka Streams' own integration tests, in about an ho
 
 balancing: ## Add, drain and kill brokers under a Java exactly-once application.
 	go test -count=1 ./interop -balancing -run TestBrokersComeAndGo
+
+sharing: ## Try quotas, tokens, new certificates and voters with real clients and tools. The alerts need promtool.
+	go test -count=1 -v ./interop -sharing -run TestSharing
 
 race: ## Run the tests of the concurrent packages under the race detector, which needs a C compiler.
 	go test -short -race -timeout 15m -skip 'OutgrowARaftSegment|AtEvery' $(addprefix ./internal/,$(CONCURRENT))

@@ -35,7 +35,7 @@ for platform in $platforms; do
 	name=millrace-$version-$platform
 	mkdir -p "$work/$name/packaging"
 	cp -R "$binary" LICENSE README.md docs "$work/$name"
-	cp packaging/compose.yaml packaging/millrace.service "$work/$name/packaging"
+	cp -R packaging/compose.yaml packaging/millrace.service packaging/monitoring "$work/$name/packaging"
 	tar -C "$work" -czf "$dist/$name.tar.gz" "$name"
 
 	(cd python && MILLRACE_VERSION=$version MILLRACE_BINARY=$binary "$work/python/bin/hatchling" build --target wheel --directory "$dist/python")

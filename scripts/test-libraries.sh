@@ -12,8 +12,8 @@ go build -buildvcs=false -o "$binary" ./cmd/millrace
 	PATH=$tools/bin:$PATH
 	cd python
 	pip install --quiet --no-compile --requirement requirements-dev.txt
-	ruff check --no-cache .
-	ruff format --no-cache --check .
+	ruff check --no-cache --config pyproject.toml . ../interop/python/pump.py
+	ruff format --no-cache --config pyproject.toml --check . ../interop/python/pump.py
 	mypy --cache-dir "$tools/mypy"
 	MILLRACE_VERSION=0 MILLRACE_BINARY=$binary pip install --quiet --no-build-isolation --force-reinstall .
 	pytest -q -p no:cacheprovider tests

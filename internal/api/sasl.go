@@ -41,7 +41,7 @@ func (l *login) permits(key int16) error {
 	case !l.done || l.exchange != nil:
 		return fmt.Errorf("a %s request came before a login; give the client this listener's security.protocol and a SASL user", kmsg.NameForKey(key))
 	case !l.expiry.IsZero() && time.Now().After(l.expiry):
-		return errors.New("a login outlived connections.max.reauth.ms without being renewed")
+		return errors.New("a login outlived its token or connections.max.reauth.ms without being renewed")
 	}
 	return nil
 }
@@ -72,7 +72,7 @@ func saslHandshake(c *Call, req *kmsg.SASLHandshakeRequest) *kmsg.SASLHandshakeR
 	case !slices.Contains(l.security.Mechanisms, req.Mechanism):
 		l.failure = protocol.Errorf(kerr.UnsupportedSaslMechanism, "SASL mechanism %q is not enabled; use one of %q", req.Mechanism, l.security.Mechanisms)
 	default:
-		l.exchange, l.mechanism, l.headerless = l.security.Begin(req.Mechanism), req.Mechanism, req.Version == 0
+		l.exchange, l.mechanism, l.headerless = l.security.Begin(c.ctx, req.Mechanism), req.Mechanism, req.Version == 0
 		l.early = l.early || !c.server.IsReady()
 	}
 	if l.failure != nil {
@@ -92,8 +92,8 @@ func saslAuthenticate(c *Call, req *kmsg.SASLAuthenticateRequest) *kmsg.SASLAuth
 	}
 	if !l.done || l.exchange != nil {
 		l.failure = err
-	} else if err == nil {
-		resp.SessionLifetimeMillis = l.security.Lifetime.Milliseconds()
+	} else if err == nil && !l.expiry.IsZero() {
+		resp.SessionLifetimeMillis = max(time.Until(l.expiry).Round(time.Millisecond).Milliseconds(), 1)
 	}
 	resp.ErrorCode, resp.ErrorMessage = protocol.Code(err), protocol.Message(err)
 	return resp
@@ -108,7 +108,8 @@ func (sn *session) headerlessStep(token []byte, out *transport.Response) error {
 // step takes one token of a login.
 func (sn *session) step(token []byte) ([]byte, error) {
 	l := &sn.login
-	reply, principal, err := l.exchange(token)
+	reply, proved, err := l.exchange(token)
+	principal := proved.Principal
 	if principal != "" && l.done && principal != sn.call.Principal {
 		err = protocol.Errorf(kerr.SaslAuthenticationFailed, "a connection cannot change its user; open a new one")
 	}
@@ -121,8 +122,9 @@ func (sn *session) step(token []byte) ([]byte, error) {
 	}
 	if principal != "" {
 		sn.call.Principal, l.done, l.exchange, l.headerless = principal, true, nil, false
-		if l.security.Lifetime > 0 {
-			l.expiry = time.Now().Add(l.security.Lifetime)
+		l.expiry = proved.Expiry
+		if limit := time.Now().Add(l.security.Lifetime); l.security.Lifetime > 0 && (l.expiry.IsZero() || limit.Before(l.expiry)) {
+			l.expiry = limit
 		}
 	}
 	return reply, nil

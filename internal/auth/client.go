@@ -18,8 +18,12 @@ type Client struct {
 	TLS  *tls.Config // Connect with TLSFor.
 	SASL sasl.Mechanism
 
+	stores  *stores
 	anyHost bool
 }
+
+// Sources returns the files that a client which lasts must keep reading.
+func (c Client) Sources() []Source { return c.stores.sources() }
 
 // NewClient reads the settings of a Kafka client, as --command-config names them.
 func NewClient(settings map[string]string) (Client, error) {
@@ -46,7 +50,7 @@ func NewNodeClient(listener string, security config.SecurityProtocol, mechanism 
 func newClient(listener string, security config.SecurityProtocol, mechanism string, v *config.Values) (c Client, err error) {
 	if security.HasTLS() {
 		c.anyHost = config.EndpointIdentification.Get(v) == ""
-		if c.TLS, err = baseTLS(v); err != nil {
+		if c.TLS, c.stores, err = baseTLS(v); err != nil {
 			return c, err
 		}
 	}
@@ -59,6 +63,8 @@ func newClient(listener string, security config.SecurityProtocol, mechanism stri
 	}
 	user, password := options["username"], options["password"]
 	switch {
+	case mechanism == oauthMechanism:
+		c.SASL, err = oauthLogin(v, options)
 	case user == "" || password == "":
 		err = errors.New(`sasl.jaas.config has no login; add username="NAME" password="PASSWORD"`)
 	case mechanism == plainMechanism:
@@ -68,7 +74,7 @@ func newClient(listener string, security config.SecurityProtocol, mechanism stri
 	case scramByName[mechanism] == SHA512:
 		c.SASL = scram.Auth{User: user, Pass: password}.AsSha512Mechanism()
 	default:
-		err = fmt.Errorf("the SASL mechanism is %q; use PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512", mechanism)
+		err = fmt.Errorf("the SASL mechanism is %q; use PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER", mechanism)
 	}
 	return c, err
 }

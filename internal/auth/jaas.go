@@ -46,8 +46,8 @@ func parseModule(tokens []jaasToken) (module string, options map[string]string, 
 func loginOptions(v *config.Values, listener, mechanism string) (map[string]string, error) {
 	if text := config.SASLJAASConfig.Get(v); text != "" {
 		module, options, err := parseJAAS(text)
-		if err == nil && !strings.HasSuffix(module, plainModule) && !strings.HasSuffix(module, scramModule) {
-			err = fmt.Errorf("sasl.jaas.config names the login module %q, which Millrace cannot run; use Kafka's PlainLoginModule or ScramLoginModule", module)
+		if err == nil && !strings.HasSuffix(module, plainModule) && !strings.HasSuffix(module, scramModule) && !strings.HasSuffix(module, oauthModule) {
+			err = fmt.Errorf("sasl.jaas.config names the login module %q, which Millrace cannot run; use Kafka's PlainLoginModule, ScramLoginModule or OAuthBearerLoginModule", module)
 		}
 		return options, err
 	}
@@ -68,8 +68,11 @@ func loginOptions(v *config.Values, listener, mechanism string) (map[string]stri
 		section = sections["KafkaServer"]
 	}
 	wanted := scramModule
-	if mechanism == plainMechanism {
+	switch mechanism {
+	case plainMechanism:
 		wanted = plainModule
+	case oauthMechanism:
+		wanted = oauthModule
 	}
 	for _, m := range section {
 		if strings.HasSuffix(m.class, wanted) {
@@ -82,7 +85,7 @@ func loginOptions(v *config.Values, listener, mechanism string) (map[string]stri
 	return nil, nil
 }
 
-const plainModule, scramModule = ".PlainLoginModule", ".ScramLoginModule"
+const plainModule, scramModule, oauthModule = ".PlainLoginModule", ".ScramLoginModule", ".OAuthBearerLoginModule"
 
 type loginModule struct {
 	class   string

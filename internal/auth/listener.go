@@ -2,6 +2,7 @@ package auth
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -19,11 +20,17 @@ import (
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
-const plainMechanism = "PLAIN"
+const plainMechanism, oauthMechanism = "PLAIN", "OAUTHBEARER"
 
-// Exchange takes a client's next SASL token and returns the reply. The principal
-// is empty until the login has succeeded.
-type Exchange func(token []byte) (reply []byte, principal Principal, err error)
+// Exchange takes a client's next SASL token and returns the reply. The login is zero
+// until it has succeeded.
+type Exchange func(token []byte) (reply []byte, login Login, err error)
+
+// Login is who a client has proved to be.
+type Login struct {
+	Principal Principal
+	Expiry    time.Time // Zero if the proof lasts.
+}
 
 // Listener is how one listener protects its connections and learns who calls.
 type Listener struct {
@@ -34,6 +41,8 @@ type Listener struct {
 	// Secret, if set, returns the cluster's secret, or nil while it has none.
 	Secret func() []byte
 
+	stores    *stores
+	tokens    *tokenChecker
 	mapping   []mappingRule
 	passwords map[string]string // The users of PLAIN.
 	// firstUsers are those that the settings name for SCRAM. They let nodes, and
@@ -66,7 +75,7 @@ func (s *Listener) configure(l config.Listener, all *config.Values) (err error) 
 			// As in Kafka, a SASL listener asks for certificates only if told by name.
 			clientAuth = config.SSLClientAuth.Get(all.With(config.Static, map[string]string{config.SSLClientAuth.Name(): "none"}).ForListener(l.Name, ""))
 		}
-		if s.TLS, err = serverTLS(v, clientAuth); err != nil {
+		if s.TLS, s.stores, err = serverTLS(v, clientAuth); err != nil {
 			return err
 		}
 		if s.mapping, err = parseMappingRules(config.PrincipalMappingRules.Get(v)); err != nil {
@@ -113,7 +122,9 @@ func (s *Listener) readUsers(listener, mechanism string, v *config.Values) error
 	if err != nil {
 		return err
 	}
-	if mechanism == plainMechanism {
+	if mechanism == oauthMechanism {
+		s.tokens, err = newTokenChecker(v, options)
+	} else if mechanism == plainMechanism {
 		for key, password := range options {
 			if user, ok := strings.CutPrefix(key, "user_"); ok {
 				s.passwords[user] = password
@@ -135,21 +146,50 @@ func (s *Listener) Principal(certificate *x509.Certificate) Principal {
 	return mapSubject(s.mapping, subjectOf(certificate))
 }
 
+// Sources returns what the listener must keep reading while it serves.
+func (s *Listener) Sources() []Source {
+	sources := s.stores.sources()
+	if s.tokens != nil {
+		sources = append(sources, s.tokens.keys)
+	}
+	return sources
+}
+
+// CertificateExpiry returns when the first certificate of the chain in force ends, or zero.
+func (s *Listener) CertificateExpiry() (first time.Time) {
+	if s.stores == nil {
+		return first
+	}
+	for _, der := range s.stores.keys.get()[0].Certificate {
+		// Clients have their own copy of a root.
+		if c, err := x509.ParseCertificate(der); err == nil && (first.IsZero() || c.NotAfter.Before(first) && !bytes.Equal(c.RawSubject, c.RawIssuer)) {
+			first = c.NotAfter
+		}
+	}
+	return first
+}
+
 // Begin starts a login by one of the listener's mechanisms.
-func (s *Listener) Begin(mechanism string) Exchange {
+func (s *Listener) Begin(ctx context.Context, mechanism string) Exchange {
+	if mechanism == oauthMechanism {
+		return func(message []byte) ([]byte, Login, error) {
+			login, err := s.tokens.logIn(ctx, string(message))
+			return []byte{}, login, err
+		}
+	}
 	if mechanism != plainMechanism {
 		return scramExchange(scramByName[mechanism], s.credential)
 	}
-	return func(token []byte) ([]byte, Principal, error) {
+	return func(token []byte) ([]byte, Login, error) {
 		fields := strings.SplitN(string(token), "\x00", 4)
 		if len(fields) != 3 {
-			return nil, "", protocol.Errorf(kerr.SaslAuthenticationFailed, "the PLAIN token does not have three fields; check the client's sasl.mechanism")
+			return nil, Login{}, protocol.Errorf(kerr.SaslAuthenticationFailed, "the PLAIN token does not have three fields; check the client's sasl.mechanism")
 		}
 		actingAs, user, password := fields[0], fields[1], fields[2]
 		if !s.acceptsPlain(user, password) || actingAs != "" && actingAs != user {
-			return nil, "", loginFailed(user)
+			return nil, Login{}, loginFailed(user)
 		}
-		return nil, User(user), nil
+		return nil, Login{Principal: User(user)}, nil
 	}
 }
 

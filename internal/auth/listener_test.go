@@ -159,13 +159,13 @@ func logIn(t *testing.T, l *Listener, mechanism, user, password string) (Princip
 		"sasl.jaas.config": `x.PlainLoginModule required username="` + user + `" password="` + password + `";`,
 	}))
 	session, token, _ := client.SASL.Authenticate(t.Context(), "")
-	for exchange := l.Begin(mechanism); ; {
-		reply, principal, err := exchange(token)
+	for exchange := l.Begin(t.Context(), mechanism); ; {
+		reply, login, err := exchange(token)
 		if err != nil {
 			return "", err
 		}
-		if _, token, err = session.Challenge(reply); err != nil || principal != "" {
-			return principal, err
+		if _, token, err = session.Challenge(reply); err != nil || login.Principal != "" {
+			return login.Principal, err
 		}
 	}
 }
@@ -194,8 +194,8 @@ func TestLogins(t *testing.T) {
 	check("SCRAM-SHA-512", "first", "1", false)
 	check("SCRAM-SHA-512", "first", "2", true)
 	for _, token := range []string{"root\x00ann\x00a b", "\x00nobody\x00", "ann"} {
-		if _, principal, err := l.Begin("PLAIN")([]byte(token)); principal != "" || err == nil {
-			t.Errorf("the token %q logs in as %q", token, principal)
+		if _, login, err := l.Begin(t.Context(), "PLAIN")([]byte(token)); login.Principal != "" || err == nil {
+			t.Errorf("the token %q logs in as %q", token, login.Principal)
 		}
 	}
 }
@@ -266,10 +266,10 @@ func FuzzLogin(f *testing.F) {
 	f.Add([]byte("n,,n=first,r=abc"), []byte("c=biws,r=abc,p=AAAA"))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		for _, mechanism := range l.Mechanisms {
-			exchange := l.Begin(mechanism)
+			exchange := l.Begin(t.Context(), mechanism)
 			for _, token := range [][]byte{first, second} {
-				if _, principal, _ := exchange(token); principal != "" && !strings.HasSuffix(string(token), "\x00ann\x00a b") {
-					t.Errorf("%q logs in as %q", token, principal)
+				if _, login, _ := exchange(token); login.Principal != "" && !strings.HasSuffix(string(token), "\x00ann\x00a b") {
+					t.Errorf("%q logs in as %q", token, login.Principal)
 				}
 			}
 		}

@@ -104,15 +104,15 @@ func scramExchange(m SCRAM, lookup func(Account) *Credential) Exchange {
 		}, nil
 	})
 	conversation := server.NewConversation()
-	return func(token []byte) ([]byte, Principal, error) {
+	return func(token []byte) ([]byte, Login, error) {
 		reply, err := conversation.Step(string(token))
 		user, actingAs := conversation.Username(), conversation.AuthzID()
 		switch {
 		case err != nil || actingAs != "" && actingAs != user:
-			return nil, "", loginFailed(user)
+			return nil, Login{}, loginFailed(user)
 		case conversation.Valid():
-			return []byte(reply), User(user), nil
+			return []byte(reply), Login{Principal: User(user)}, nil
 		}
-		return []byte(reply), "", nil
+		return []byte(reply), Login{}, nil
 	}
 }

@@ -10,49 +10,48 @@ import (
 	"github.com/millrace-io/millrace/internal/config"
 )
 
-func serverTLS(v *config.Values, clientAuth string) (*tls.Config, error) {
-	c, err := baseTLS(v)
+func serverTLS(v *config.Values, clientAuth string) (*tls.Config, *stores, error) {
+	c, files, err := baseTLS(v)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if len(c.Certificates) == 0 {
-		return nil, errors.New("TLS needs a key and certificate; set ssl.keystore.location, or ssl.keystore.key and ssl.keystore.certificate.chain")
+		return nil, nil, errors.New("TLS needs a key and certificate; set ssl.keystore.location, or ssl.keystore.key and ssl.keystore.certificate.chain")
 	}
-	c.ClientCAs = c.RootCAs
 	switch clientAuth {
 	case "required":
 		c.ClientAuth = tls.RequireAndVerifyClientCert
 	case "requested":
 		c.ClientAuth = tls.VerifyClientCertIfGiven
 	}
-	if c.CipherSuites != nil {
-		c.GetConfigForClient = steerSuites(c.CipherSuites)
+	c.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		if c.CipherSuites != nil {
+			steerSuites(hello, c.CipherSuites)
+		}
+		return files.current(c), nil
 	}
 	// Full-size records from the start: they carry batches, not web pages.
 	c.DynamicRecordSizingDisabled = true
-	return c, nil
+	return c, files, nil
 }
 
 // steerSuites makes a server choose a suite of TLS 1.3 that is allowed. Go has no
 // setting for that, and takes its own favourite of those that the client offers, so
 // the others are struck from the offer. VerifyConnection still has the last word.
-func steerSuites(allowed []uint16) func(*tls.ClientHelloInfo) (*tls.Config, error) {
+func steerSuites(hello *tls.ClientHelloInfo, allowed []uint16) {
 	const reserved = 0x0a0a // By RFC 8701, no suite will ever have this number.
 	ofTLS13 := []uint16{tls.TLS_AES_128_GCM_SHA256, tls.TLS_AES_256_GCM_SHA384, tls.TLS_CHACHA20_POLY1305_SHA256}
-	return func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		for i, suite := range hello.CipherSuites {
-			if slices.Contains(ofTLS13, suite) && !slices.Contains(allowed, suite) {
-				hello.CipherSuites[i] = reserved
-			}
+	for i, suite := range hello.CipherSuites {
+		if slices.Contains(ofTLS13, suite) && !slices.Contains(allowed, suite) {
+			hello.CipherSuites[i] = reserved
 		}
-		return nil, nil
 	}
 }
 
 // TLSFor returns the settings for one connection to a host. They check its
 // certificate as Java does.
 func (c Client) TLSFor(host string) *tls.Config {
-	settings := c.TLS.Clone()
+	settings := c.stores.current(c.TLS)
 	// Go can only skip both of its checks, so both are made here.
 	settings.ServerName, settings.InsecureSkipVerify = host, true
 	settings.VerifyConnection = func(state tls.ConnectionState) error {
@@ -78,15 +77,12 @@ func checkHost(leaf x509.Certificate, host string) error {
 	return leaf.VerifyHostname(host)
 }
 
-func baseTLS(v *config.Values) (*tls.Config, error) {
-	c := &tls.Config{}
-	var err error
-	if c.Certificates, err = loadKeystore(v); err != nil {
-		return nil, err
+func baseTLS(v *config.Values) (*tls.Config, *stores, error) {
+	files, err := openStores(v)
+	if err != nil {
+		return nil, nil, err
 	}
-	if c.RootCAs, err = loadTruststore(v); err != nil {
-		return nil, err
-	}
+	c := files.current(&tls.Config{})
 	versions := config.SSLEnabledProtocols.Get(v)
 	allowed := map[uint16]bool{tls.VersionTLS12: slices.Contains(versions, "TLSv1.2"), tls.VersionTLS13: slices.Contains(versions, "TLSv1.3")}
 
@@ -120,7 +116,7 @@ func baseTLS(v *config.Values) (*tls.Config, error) {
 		c.MaxVersion = tls.VersionTLS12
 	}
 	if c.MinVersion > c.MaxVersion {
-		return nil, errors.New("ssl.enabled.protocols and ssl.cipher.suites leave nothing safe to use; allow TLSv1.2 or TLSv1.3 with one of its suites")
+		return nil, nil, errors.New("ssl.enabled.protocols and ssl.cipher.suites leave nothing safe to use; allow TLSv1.2 or TLSv1.3 with one of its suites")
 	}
-	return c, nil
+	return c, files, nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
-var saslMechanisms = []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"}
+var saslMechanisms = []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"}
 
 // The settings of TLS, SASL and ACLs. Those of TLS and SASL can be given for one
 // listener after "listener.name.NAME.": see ForListener.
@@ -32,7 +32,7 @@ var (
 	EndpointIdentification = broker("ssl.endpoint.identification.algorithm", anyCase("https", ""), "https", "Empty turns off the check of another node's host name.")
 	PrincipalMappingRules  = broker("ssl.principal.mapping.rules", anyText(), "DEFAULT", "How a certificate's subject becomes a user name.")
 
-	SASLEnabledMechanisms = broker("sasl.enabled.mechanisms", listOf(), null, "The mechanisms of a SASL listener: `PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`.")
+	SASLEnabledMechanisms = broker("sasl.enabled.mechanisms", listOf(), null, "The mechanisms of a SASL listener: `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`.")
 	SASLJAASConfig        = broker("sasl.jaas.config", password(), null, "A mechanism's users, and the node's own login. It follows `listener.name.NAME.MECHANISM.`.")
 	JAASFile              = broker("java.security.auth.login.config", anyText(), null, "A JAAS file, whose `KafkaServer` section stands in for `sasl.jaas.config`. It may be named in `KAFKA_OPTS`, as for a JVM.")
 	InterBrokerMechanism  = broker("sasl.mechanism.inter.broker.protocol", anyText(), null, "The mechanism with which brokers log in to each other. Unless set, it is the listener's first.")
@@ -83,7 +83,13 @@ func guardsByPlugin(name, value string) bool {
 	switch name {
 	case "principal.builder.class":
 		return !strings.HasSuffix(value, ".DefaultKafkaPrincipalBuilder")
-	case "sasl.server.callback.handler.class", "sasl.client.callback.handler.class", "sasl.login.callback.handler.class",
+	case "sasl.server.callback.handler.class":
+		return !isKafkaOAuthClass(value, "OAuthBearerValidatorCallbackHandler")
+	case "sasl.login.callback.handler.class":
+		return !isKafkaOAuthClass(value, "OAuthBearerLoginCallbackHandler")
+	case "sasl.oauthbearer.jwt.validator.class":
+		return !isKafkaOAuthClass(value, "DefaultJwtValidator", "BrokerJwtValidator")
+	case "sasl.client.callback.handler.class",
 		"sasl.login.class", "ssl.engine.factory.class", "ssl.provider", "security.providers",
 		"create.topic.policy.class.name", "alter.config.policy.class.name":
 		return true

@@ -48,7 +48,7 @@ func Notices(scope Scope, set map[string]string) []string {
 
 // isPerListener reports whether a setting is read through ForListener.
 func isPerListener(name string) bool {
-	return strings.HasPrefix(name, "ssl.") || name == SASLEnabledMechanisms.Name() || name == SASLJAASConfig.Name() ||
+	return strings.HasPrefix(name, "ssl.") || strings.HasPrefix(name, "sasl.oauthbearer.") || name == SASLEnabledMechanisms.Name() || name == SASLJAASConfig.Name() ||
 		name == MaxReauth.Name() || name == FailedLoginDelay.Name()
 }
 

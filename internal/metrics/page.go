@@ -25,6 +25,14 @@ func (p *Page) WriteText(w io.Writer) error {
 	return nil
 }
 
+// Names returns the families that were begun, with or without samples.
+func (p *Page) Names() (names []string) {
+	for _, f := range p.families {
+		names = append(names, f.GetName())
+	}
+	return names
+}
+
 // Family adds a sample, with labels as pairs of name and value. The samples of
 // several families may be added in any order.
 type Family func(value float64, labels ...string)

@@ -9,8 +9,10 @@ import (
 
 	"github.com/millrace-io/millrace/internal/auth"
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
+	"github.com/millrace-io/millrace/internal/config"
 	"github.com/millrace-io/millrace/internal/group/membership"
 	"github.com/millrace-io/millrace/internal/metrics"
+	"github.com/millrace-io/millrace/internal/quota"
 	"github.com/millrace-io/millrace/internal/streams/description"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
@@ -19,6 +21,7 @@ func (n *Node) writeMetrics(ctx context.Context, caller auth.Caller, page *metri
 	sees := func(r auth.Resource) bool { return n.describes(caller, r) }
 	if sees(auth.Cluster) {
 		n.writeNode(page)
+		n.writeController(ctx, page)
 	}
 	if !n.cfg.IsBroker || !n.web.joined.Load() {
 		return
@@ -52,6 +55,15 @@ func (n *Node) writeNode(page *metrics.Page) {
 	page.Gauge("millrace_disk_full", "1 while the reserve is spent, and records are refused.")(one(n.disk.reserve.Spent()))
 	page.Gauge("millrace_connections", "Open connections to the client listeners.")(float64(n.listeners.clients.OpenConnections()))
 	page.Requests(n.web.requests)
+	if space, err := n.disk.reserve.Space(n.dir.path); err == nil {
+		page.Gauge("millrace_disk_free_bytes", "What is left of the data directory's volume.")(float64(space.Free))
+		page.Gauge("millrace_disk_size_bytes", "The size of that volume.")(float64(space.Total))
+	}
+	throttled := page.Counter("millrace_quota_throttle_seconds_total", "The time that clients over a quota were told to wait.")
+	for kind, seconds := range n.api.Quotas.Throttled() {
+		throttled(seconds, "quota", quota.Kind(kind).String())
+	}
+	n.writeSecurity(page)
 	n.writeReplication(page, image)
 	if n.cfg.IsBroker {
 		var bytes int64
@@ -74,7 +86,8 @@ func (n *Node) writeNode(page *metrics.Page) {
 }
 
 func (n *Node) writeReplication(page *metrics.Page, image *metadata.Image) {
-	var brokers, fenced, replicas, leaders, underReplicated, outOfSync, offline float64
+	var brokers, fenced, replicas, leaders, underReplicated, underMin, outOfSync, offline float64
+	settings := image.BrokerSettings(n.cfg.Values, n.cfg.ID)
 	for b := range image.Brokers() {
 		brokers, fenced = brokers+1, fenced+one(b.Fenced)
 	}
@@ -83,7 +96,10 @@ func (n *Node) writeReplication(page *metrics.Page, image *metadata.Image) {
 			holds, leads := slices.Contains(p.Replicas, n.cfg.ID), p.Leader == n.cfg.ID
 			replicas += one(holds)
 			leaders += one(leads)
-			underReplicated += one(leads && len(p.ISR) < len(p.Replicas))
+			if leads && len(p.ISR) < len(p.Replicas) {
+				underReplicated++
+				underMin += one(len(p.ISR) < int(config.MinInsyncReplicas.Get(topic.Settings(settings))))
+			}
 			outOfSync += one(holds && !slices.Contains(p.ISR, n.cfg.ID))
 			offline += one(p.Leader < 0)
 		}
@@ -91,6 +107,7 @@ func (n *Node) writeReplication(page *metrics.Page, image *metadata.Image) {
 	page.Gauge("millrace_replicas", "Partitions that this broker has a copy of.")(replicas)
 	page.Gauge("millrace_leaders", "Partitions that this broker leads.")(leaders)
 	page.Gauge("millrace_under_replicated_partitions", "Partitions led here with a replica out of sync.")(underReplicated)
+	page.Gauge("millrace_under_min_isr_partitions", "Partitions led here that have too few replicas in sync to take a write with acks=all.")(underMin)
 	page.Gauge("millrace_out_of_sync_replicas", "Copies on this broker that are not in their partition's ISR.")(outOfSync)
 	page.Gauge("millrace_cluster_offline_partitions", "The cluster's partitions that have no leader.")(offline)
 	registered := page.Gauge("millrace_cluster_brokers", "The cluster's registered brokers.")

@@ -94,7 +94,7 @@ func (n *Node) start(ctx context.Context) error {
 	// These steps only build and connect. Nothing calls a part until join.
 	for _, step := range []func() error{
 		n.readSecurity, n.bind, n.bindConsole, n.bindMonitor, n.openDataDir,
-		n.startControl, n.startLogins, n.startAuthorizer, n.startAdmin, n.startReplicas, n.startGroups, n.startTransactions, n.startDiscovery,
+		n.startControl, n.startLogins, n.watchSources, n.startAuthorizer, n.startAdmin, n.startReplicas, n.startGroups, n.startTransactions, n.startDiscovery,
 		n.startMigration, n.startConsole,
 	} {
 		if err := step(); err != nil {

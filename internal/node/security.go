@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"slices"
 	"sync/atomic"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/millrace-io/millrace/internal/cluster/metadata"
 	"github.com/millrace-io/millrace/internal/cluster/peer"
 	"github.com/millrace-io/millrace/internal/config"
+	"github.com/millrace-io/millrace/internal/metrics"
 )
 
 // security is how the node protects its listeners and proves itself to others.
@@ -15,8 +17,41 @@ type security struct {
 	listeners map[string]*auth.Listener
 	// controllers dials controller listeners, and brokers inter-broker ones.
 	controllers, brokers *peer.SecureDialer
+	sources              []source
 	// written is the node's own log, while other nodes log in before it has joined.
 	written atomic.Pointer[metadata.Image]
+}
+
+// source is something to keep reading, for a listener or for the calls to other nodes' listeners of that name.
+type source struct {
+	auth.Source
+	listener, side string
+}
+
+func (s *security) follow(listener, side string, sources []auth.Source) {
+	for _, one := range sources {
+		s.sources = append(s.sources, source{one, listener, side})
+	}
+}
+
+func (n *Node) watchSources() error {
+	for _, s := range n.security.sources {
+		n.runUntilStop(func(ctx context.Context) { s.Watch(ctx, n.log.With("listener", s.listener, "side", s.side)) })
+	}
+	return nil
+}
+
+func (n *Node) writeSecurity(page *metrics.Page) {
+	expiry := page.Gauge("millrace_certificate_expiry_time_seconds", "When a listener's certificate, or one of its issuers', ends, since 1970.")
+	for _, l := range n.cfg.Listeners {
+		if at := n.security.listeners[l.Name].CertificateExpiry(); !at.IsZero() {
+			expiry(float64(at.Unix()), "listener", l.Name)
+		}
+	}
+	failing := page.Gauge("millrace_reload_failing", "1 while a store, or the keys that sign tokens, cannot be read again.")
+	for _, s := range n.security.sources {
+		failing(one(s.Failing()), "listener", s.listener, "side", s.side, "setting", s.Setting())
+	}
 }
 
 // readSecurity opens key stores first of all, so that a bad one changes nothing.
@@ -30,6 +65,7 @@ func (n *Node) readSecurity() error {
 			return err
 		}
 		s.listeners[l.Name].Secret = func() []byte { return n.loginImage().Identity.Secret }
+		s.follow(l.Name, "server", s.listeners[l.Name].Sources())
 	}
 
 	s.controllers, s.brokers = &peer.SecureDialer{Network: n.network, Logger: n.log}, &peer.SecureDialer{Network: n.network, Logger: n.log}
@@ -44,6 +80,9 @@ func (n *Node) readSecurity() error {
 		return nil
 	}
 	s.controllers.Client, s.brokers.Client = controllers, brokers
+	if s.follow(n.cfg.ControllerListener, "client", controllers.Sources()); n.cfg.InterBroker != "" {
+		s.follow(n.cfg.InterBroker, "client", brokers.Sources())
+	}
 	return err
 }
 

@@ -1,7 +1,8 @@
-// Package authtest issues certificates for tests.
+// Package authtest issues certificates and tokens for tests.
 package authtest
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -36,9 +37,14 @@ func (root *Identity) Issue(name string, hosts ...string) *Identity {
 	})
 }
 
+// Expired returns an identity whose certificate has just ended.
+func (root *Identity) Expired(name string) *Identity {
+	return issue(root.t, root, &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotAfter: time.Now().Add(-time.Minute)})
+}
+
 func issue(t testing.TB, signer *Identity, template *x509.Certificate) *Identity {
 	t.Helper()
-	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), time.Now().Add(48*time.Hour)
+	template.NotBefore, template.NotAfter = time.Now().Add(-time.Hour), cmp.Or(template.NotAfter, time.Now().Add(48*time.Hour))
 	id := &Identity{Certificate: template, t: t}
 	if signer == nil {
 		signer = id

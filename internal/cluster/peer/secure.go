@@ -84,7 +84,7 @@ func (d *SecureDialer) secure(ctx context.Context, conn net.Conn, address string
 	return l, err
 }
 
-// login is a connection whose login ends, by connections.max.reauth.ms.
+// login is a connection whose login ends, with its token or by connections.max.reauth.ms.
 type login struct {
 	net.Conn
 	mechanism sasl.Mechanism
