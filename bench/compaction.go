@@ -29,23 +29,9 @@ var compaction = scenario{
 		return c
 	},
 	measure: func(r *run) {
-		records := r.bytes / bulkRecordBytes &^ 1
-		t := r.newTopic(r.cluster, 1, map[string]string{"segment.bytes": strconv.Itoa(128 << 20)})
-		client := r.cluster.Client(kgo.DefaultProduceTopic(t.name), kgo.ProducerBatchCompression(kgo.NoCompression()),
-			kgo.ProducerBatchMaxBytes(16<<10))
+		client := r.cluster.Client(kgo.ProducerBatchCompression(kgo.NoCompression()), kgo.ProducerBatchMaxBytes(16<<10))
 		defer client.Close()
-		value := newPayload(1, bulkRecordBytes, 0).batches[0][:bulkRecordBytes]
-
-		written := kgo.AbortingFirstErrPromise(client)
-		for i := range records {
-			client.Produce(r.Context(), &kgo.Record{Key: compactionKey(i), Value: value}, written.Promise())
-		}
-		r.check(written.Err())
-		// The active segment is never compacted, so a record from the future rolls it.
-		r.alter(client, t, "segment.ms", "60000")
-		r.sleep(time.Second)
-		last := &kgo.Record{Key: compactionKey(records), Value: value, Timestamp: time.Now().Add(10 * time.Minute)}
-		r.check(client.ProduceSync(r.Context(), last).FirstErr())
+		t, records, value := r.fillHalfObsolete(client)
 
 		c := r.dial(r.cluster.Node(1).Addr)
 		r.touchPages(r.bytes / 2)
@@ -60,6 +46,23 @@ var compaction = scenario{
 		r.checkCompacted(t, records, value)
 		r.deleteTopic(r.cluster, t)
 	},
+}
+
+// fillHalfObsolete returns a topic that is ready to be compacted.
+func (r *run) fillHalfObsolete(client *kgo.Client) (t topic, records int64, value []byte) {
+	t = r.newTopic(r.cluster, 1, map[string]string{"segment.bytes": strconv.Itoa(128 << 20)})
+	records, value = r.bytes/bulkRecordBytes&^1, newPayload(1, bulkRecordBytes, 0).batches[0][:bulkRecordBytes]
+	written := kgo.AbortingFirstErrPromise(client)
+	for i := range records {
+		client.Produce(r.Context(), &kgo.Record{Topic: t.name, Key: compactionKey(i), Value: value}, written.Promise())
+	}
+	r.check(written.Err())
+	// The active segment is never compacted, so a record from the future rolls it.
+	r.alter(client, t, "segment.ms", "60000")
+	r.sleep(time.Second)
+	last := &kgo.Record{Topic: t.name, Key: compactionKey(records), Value: value, Timestamp: time.Now().Add(10 * time.Minute)}
+	r.check(client.ProduceSync(r.Context(), last).FirstErr())
+	return t, records, value
 }
 
 // compactionKey gives two records in a row the same key.

@@ -25,6 +25,7 @@ var scenarios = []scenario{
 	bulk,
 	bulkReplicated,
 	bulkUnsynced,
+	largeBatches,
 	throughput,
 	perfTools,
 	compressed,
@@ -32,6 +33,7 @@ var scenarios = []scenario{
 	latency,
 	flushed,
 	transactions,
+	pipeline,
 	replicated,
 	heartbeats,
 	manyPartitions,
@@ -48,6 +50,7 @@ var scenarios = []scenario{
 	streamsRescale,
 	migration,
 	balancing,
+	coldReads,
 	growth,
 	soak,
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"runtime"
@@ -22,3 +23,5 @@ func machine() string {
 func openFiles(int) float64 { return math.NaN() }
 
 func (*run) newNamespace() (host string, dial dialer) { return "", nil }
+
+func evict(string) error { return errors.New("only on Linux can files be dropped from the page cache") }

@@ -12,9 +12,10 @@ go build -buildvcs=false -o "$binary" ./cmd/millrace
 	PATH=$tools/bin:$PATH
 	cd python
 	pip install --quiet --no-compile --requirement requirements-dev.txt
-	ruff check --no-cache --config pyproject.toml . ../interop/python/pump.py
-	ruff format --no-cache --config pyproject.toml --check . ../interop/python/pump.py
+	ruff check --no-cache --config pyproject.toml . ../interop/python/pump.py ../bench
+	ruff format --no-cache --config pyproject.toml --check . ../interop/python/pump.py ../bench
 	mypy --cache-dir "$tools/mypy"
+	mypy --cache-dir "$tools/mypy" --ignore-missing-imports ../bench/*.py
 	MILLRACE_VERSION=0 MILLRACE_BINARY=$binary pip install --quiet --no-build-isolation --force-reinstall .
 	pytest -q -p no:cacheprovider tests
 ) &
