@@ -54,6 +54,10 @@ func TestAReleasedClusterUpgradesNodeByNode(t *testing.T) {
 	})
 
 	// The new formats are in use from here on, and must outlive a kill of each node.
+	_, err := c.Admin().AlterClientQuotas(t.Context(), []kadm.AlterClientQuotaEntry{{
+		Entity: kadm.ClientQuotaEntity{{Type: "user"}}, Ops: []kadm.AlterClientQuotaOp{{Key: "producer_byte_rate", Value: 1e12}},
+	}})
+	noError(t, err)
 	for _, n := range c.Nodes {
 		load.await()
 		ledger.add()
@@ -63,6 +67,9 @@ func TestAReleasedClusterUpgradesNodeByNode(t *testing.T) {
 	}
 	load.finish()
 	ledger.check()
+	if quotas, err := c.Admin().DescribeClientQuotas(t.Context(), false, nil); len(quotas) != 1 {
+		t.Errorf("the quotas are %v, %v", quotas, err)
+	}
 
 	late := c.AddBroker()
 	late.Binary = released

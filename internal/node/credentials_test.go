@@ -23,7 +23,7 @@ import (
 
 func writeFile(t *testing.T, path, content string) string {
 	t.Helper()
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+	if err := errors.Join(os.WriteFile(path+".new", []byte(content), 0o600), os.Rename(path+".new", path)); err != nil {
 		t.Fatal(err)
 	}
 	return path
@@ -32,7 +32,7 @@ func writeFile(t *testing.T, path, content string) string {
 func TestASessionEndsWithItsTokenAndNodesRenewTheirs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, dir := authtest.NewProvider(t), t.TempDir()
-		p.Life = 20 * time.Second
+		p.Life, p.Overlap = 20*time.Second, true // A node may be logging in as the key changes.
 		keys, token := filepath.Join(dir, "keys"), filepath.Join(dir, "token")
 		issue := func(keyID string) {
 			p.Rotate(keyID)
