@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync/atomic"
 	"time"
 
@@ -87,15 +86,16 @@ type digest = [sha256.Size]byte
 // store is what a file held when it was last fit for use.
 type store[T any] struct {
 	fault
-	setting, path string
-	load          func() (T, error)
-	vet           func(T) error
-	value         atomic.Pointer[T]
-	inForce       digest
+	setting config.Key[string]
+	path    string
+	load    func() (T, error)
+	vet     func(T) error
+	value   atomic.Pointer[T]
+	inForce digest
 }
 
 func openStore[T any](v *config.Values, location config.Key[string], load func(*config.Values) (T, error), vet func(T) error) (*store[T], error) {
-	s := &store[T]{setting: location.Name(), path: location.Get(v), load: func() (T, error) { return load(v) }, vet: vet}
+	s := &store[T]{setting: location, path: location.Get(v), load: func() (T, error) { return load(v) }, vet: vet}
 	if s.path != "" {
 		_, s.inForce = s.read()
 	}
@@ -105,11 +105,11 @@ func openStore[T any](v *config.Values, location config.Key[string], load func(*
 }
 
 func (s *store[T]) get() T          { return *s.value.Load() }
-func (s *store[T]) Setting() string { return s.setting }
+func (s *store[T]) Setting() string { return s.setting.Name() }
 
 // read leaves it to load to say why a file cannot be read.
 func (s *store[T]) read() ([]byte, digest) {
-	data, _ := os.ReadFile(s.path)
+	data, _ := storeBytes(s.setting, s.path)
 	return data, sha256.Sum256(data)
 }
 

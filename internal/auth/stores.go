@@ -2,6 +2,7 @@ package auth
 
 import (
 	"bytes"
+	"cmp"
 	"crypto"
 	"crypto/tls"
 	"crypto/x509"
@@ -10,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -25,7 +27,7 @@ func readStore(v *config.Values, location config.Key[string], inline string) ([]
 	if path == "" {
 		return []byte(strings.TrimSpace(inline)), nil
 	}
-	data, err := os.ReadFile(path)
+	data, err := storeBytes(location, path)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("cannot read %s (%w); check its path and permissions", location.Name(), err)
@@ -185,4 +187,14 @@ func trustedCertificates(data []byte, password string) ([]*x509.Certificate, err
 		}
 	}
 	return x509.ParseCertificates(der)
+}
+
+// storeBytes reads a store's file. A key store may also be a mounted TLS secret of Kubernetes.
+func storeBytes(location config.Key[string], path string) ([]byte, error) {
+	if info, err := os.Stat(path); err != nil || !info.IsDir() || location.Name() != config.KeystoreLocation.Name() {
+		return os.ReadFile(path)
+	}
+	key, keyErr := os.ReadFile(filepath.Join(path, "tls.key"))
+	chain, chainErr := os.ReadFile(filepath.Join(path, "tls.crt"))
+	return slices.Concat(key, []byte("\n"), chain), cmp.Or(keyErr, chainErr)
 }

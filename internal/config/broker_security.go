@@ -15,7 +15,7 @@ var saslMechanisms = []string{"PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHB
 // listener after "listener.name.NAME.": see ForListener.
 var (
 	KeystoreType     = broker("ssl.keystore.type", anyText(), null, "`PEM` or `PKCS12`. A store's content decides how it is read, so `JKS` also opens the PKCS#12 files that keytool writes.")
-	KeystoreLocation = broker("ssl.keystore.location", anyText(), null, "The file with the node's private key and certificate chain.")
+	KeystoreLocation = broker("ssl.keystore.location", anyText(), null, "The file with the node's private key and certificate chain, or a directory with `tls.key` and `tls.crt`.")
 	KeystorePassword = broker("ssl.keystore.password", password(), null, "The password of a PKCS#12 key store.")
 	KeystoreKey      = broker("ssl.keystore.key", password(), null, "The private key in PEM, in place of a file.")
 	KeystoreChain    = broker("ssl.keystore.certificate.chain", password(), null, "The certificate chain in PEM, in place of a file.")

@@ -140,3 +140,30 @@ func TestStoresAreReloadedAndABadOneIsReported(t *testing.T) {
 		expectPage(t, c, 2, nodetest.MonitorPort+"/readyz", http.StatusOK, "")
 	})
 }
+
+func TestAKeyStoreMayBeAMountedSecret(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		root, dir := authtest.NewAuthority(t), t.TempDir()
+		old, renewed := root.Issue("old", "node1"), root.Issue("new", "node1")
+		key, chain := writeFile(t, filepath.Join(dir, "tls.key"), old.KeyPEM()), writeFile(t, filepath.Join(dir, "tls.crt"), old.CertificatePEM())
+		c := nodetest.New(t, 1, "listener.security.protocol.map=PLAINTEXT:SSL,CONTROLLER:SSL", "ssl.client.auth=required",
+			"ssl.keystore.location="+dir, "ssl.truststore.certificates="+root.CertificatePEM())
+		c.StartAll(1)
+		client := login(t, "SSL", "", "", "ssl.keystore.key="+old.KeyPEM()+old.CertificatePEM(), "ssl.truststore.certificates="+root.CertificatePEM())
+		expect := func(want string) {
+			t.Helper()
+			time.Sleep(3 * time.Second)
+			socket := tls.Client(c.Dial(1), client.TLSFor("node1"))
+			if _, err := nodetest.NewConn(t, socket).Try(&kmsg.ApiVersionsRequest{}); err != nil {
+				t.Fatal(err)
+			}
+			if got := socket.ConnectionState().PeerCertificates[0].Subject.CommonName; got != want {
+				t.Errorf("the node shows %q, want %q", got, want)
+			}
+		}
+		writeFile(t, key, renewed.KeyPEM())
+		expect("old")
+		writeFile(t, chain, renewed.CertificatePEM())
+		expect("new")
+	})
+}

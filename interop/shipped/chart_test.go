@@ -61,7 +61,6 @@ type podContainer struct {
 			Field struct {
 				Path string `yaml:"fieldPath"`
 			} `yaml:"fieldRef"`
-			Secret struct{ Name, Key string } `yaml:"secretKeyRef"`
 		} `yaml:"valueFrom"`
 	}
 	Readiness struct {
@@ -114,7 +113,7 @@ func install(t *testing.T, values string, secrets map[string]map[string]string) 
 		c.Cmd, c.readOnly = slices.Clone(d.spec.Args), true
 		fields := map[string]string{"metadata.name": fmt.Sprint("millrace-", i), "metadata.labels['topology.kubernetes.io/zone']": fmt.Sprint("zone-", i)}
 		for _, e := range d.spec.Env {
-			value := fields[e.From.Field.Path] + secrets[e.From.Secret.Name][e.From.Secret.Key]
+			value := fields[e.From.Field.Path]
 			c.Env = append(c.Env, e.Name+"="+value)
 			for j := range c.Cmd {
 				c.Cmd[j] = strings.ReplaceAll(c.Cmd[j], "$("+e.Name+")", value)

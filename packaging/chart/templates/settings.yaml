@@ -23,6 +23,8 @@
   "controller.listener.names" "CONTROLLER"
   "controller.quorum.voters" (join "," $voters) -}}
 {{- if $v.tls.secretName -}}
+  {{- $_ := set $own "ssl.keystore.location" "/etc/millrace-tls" -}}
+  {{- $_ := set $own "ssl.truststore.location" "/etc/millrace-tls/ca.crt" -}}
   {{- $_ := set $own "listener.name.internal.ssl.client.auth" "required" -}}
   {{- $_ := set $own "listener.name.controller.ssl.client.auth" "required" -}}
   {{- $_ := set $own "listener.name.clients.ssl.client.auth" $v.tls.clientAuth -}}

@@ -59,12 +59,6 @@ spec:
             - name: KAFKA_BROKER_RACK
               valueFrom: {fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}}
             {{- end }}
-            {{- with $secret := $v.tls.secretName }}
-            {{- range $variable, $key := dict "KEYSTORE_KEY" "tls.key" "KEYSTORE_CERTIFICATE_CHAIN" "tls.crt" "TRUSTSTORE_CERTIFICATES" "ca.crt" }}
-            - name: KAFKA_SSL_{{ $variable }}
-              valueFrom: {secretKeyRef: {name: {{ quote $secret }}, key: {{ $key }}}}
-            {{- end }}
-            {{- end }}
           ports:
             - {name: clients, containerPort: 9092}
             - {name: internal, containerPort: 9091}
@@ -98,12 +92,19 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: settings, mountPath: /etc/millrace, readOnly: true}
+            {{- if $v.tls.secretName }}
+            - {name: tls, mountPath: /etc/millrace-tls, readOnly: true}
+            {{- end }}
             {{- if $v.sasl.secretName }}
             - {name: sasl, mountPath: /etc/millrace-sasl, readOnly: true}
             {{- end }}
       volumes:
         - name: settings
           configMap: {name: {{ $name }}}
+        {{- with $v.tls.secretName }}
+        - name: tls
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
         {{- with $v.sasl.secretName }}
         - name: sasl
           secret: {secretName: {{ quote . }}}
