@@ -412,3 +412,23 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+// A deposed coordinator can commit no record, so it then cannot take a producer's next
+// transaction for a retry of the last that it knows.
+func TestNoRetryIsConfirmedWithoutAWrite(t *testing.T) {
+	r := newRig(t)
+	writes := func(what string, operation func() error) {
+		t.Helper()
+		before := len(r.Log)
+		if err := operation(); err != nil || len(r.Log) == before {
+			t.Errorf("%s gave %v and wrote %d records", what, err, len(r.Log)-before)
+		}
+	}
+	p := r.open(0)
+	writes("enrolling again", func() error { return r.enrol(p, orders) })
+	r.gives(p)(r.end(p, commit, v1))
+	r.RunEffects()
+	writes("committing again", func() error { _, err := r.end(p, commit, v1); return err })
+	r.RunEffects()
+	r.marked(batch.Marker{ProducerID: 1, Commit: true})
+}

@@ -3,7 +3,6 @@ package txn
 import (
 	"errors"
 	"math"
-	"slices"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 
@@ -96,13 +95,15 @@ func (m *Machine) find(id string, p Producer, orRetry bool) (*Transaction, error
 	return t, nil
 }
 
-// enrol adds partitions to the producer's transaction, which it opens if need be.
+// enrol adds partitions to the producer's transaction, which it opens if need be. It writes
+// even if it has them all: a deposed coordinator may be looking at an earlier transaction, and
+// only a write finds that out.
 func (m *Machine) enrol(op *coordinator.Op, id string, p Producer, partitions []protocol.TopicPartition) error {
 	current, err := m.find(id, p, false)
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(partitions, func(tp protocol.TopicPartition) bool { return !current.Partitions.has(tp) }) {
+	if len(partitions) == 0 {
 		return nil
 	}
 	t := *current
@@ -150,10 +151,9 @@ func (m *Machine) end(op *coordinator.Op, id string, p Producer, commit, v2 bool
 		// A v2 client cannot know whether its writes arrived, so it may abort
 		// nothing. The new epoch fences those still on their way.
 		return m.handOut(op, id, t.decide(CompleteAbort, true), spareID)
-	case isRetry && t.State == completed && t.Producer.Epoch == exhaustedEpoch:
-		return m.handOut(op, id, t, spareID)
 	case isRetry && t.State == completed:
-		return t.Producer, nil
+		// This writes, as enrol does: under v1 nothing tells a retry from the next transaction's end.
+		return m.handOut(op, id, t, spareID)
 	case v2 && isRetry && (t.State == Empty || t.Ending.Forced):
 		// Streams recovers from this error, and dies of INVALID_TXN_STATE.
 		return NoProducer, fenced(id, p, t.Producer)
