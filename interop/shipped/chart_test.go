@@ -223,20 +223,41 @@ func TestTheChartWithOneNode(t *testing.T) {
 	d.consume(d.hosts[0] + ":9092")
 }
 
-func TestTheChartWithSecretsZonesAndOutsideClients(t *testing.T) {
+func newSecrets(t *testing.T) map[string]map[string]string {
 	key, cert := filepath.Join(t.TempDir(), "key"), filepath.Join(t.TempDir(), "cert")
 	run(t, "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=node",
 		"-addext", "subjectAltName=DNS:*."+domain+",DNS:*.example.test", "-keyout", key, "-out", cert)
-	d := install(t, `{racksFromZones: true, tls: {secretName: tls}, sasl: {secretName: sasl}, superUsers: ["User:admin"],
-		external: {addresses: ["a.example.test:443", "b.example.test:443", "c.example.test:443"]}}`, map[string]map[string]string{
-		"tls":  {"tls.key": read(t, key), "tls.crt": read(t, cert), "ca.crt": read(t, cert)},
-		"sasl": {"jaas.conf": `KafkaServer { org.apache.kafka.common.security.scram.ScramLoginModule required username="admin" password="secret"; };`},
-	})
+	const module, login = "KafkaServer { org.apache.kafka.common.security.", ` required username="admin" password="secret"`
+	return map[string]map[string]string{
+		"tls":   {"tls.key": read(t, key), "tls.crt": read(t, cert), "ca.crt": read(t, cert)},
+		"scram": {"jaas.conf": module + "scram.ScramLoginModule" + login + "; };"},
+		"plain": {"jaas.conf": module + "plain.PlainLoginModule" + login + ` user_admin="secret"; };`},
+	}
+}
+
+func TestTheChartWithOneKindOfSecret(t *testing.T) {
+	for name, values := range map[string]string{
+		"TLS":  `{tls: {secretName: tls, clientAuth: required}, superUsers: ["User:CN=node"]}`,
+		"SASL": `{sasl: {secretName: plain, mechanism: PLAIN}}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			d := install(t, values, newSecrets(t))
+			if _, err := kadm.NewClient(d.client(d.hosts[0]+":9092", kgo.RequestRetries(0))).BrokerMetadata(patiently(t)); err == nil {
+				t.Error("a client with no credentials was served")
+			}
+		})
+	}
+}
+
+func TestTheChartWithSecretsZonesAndOutsideClients(t *testing.T) {
+	secrets := newSecrets(t)
+	d := install(t, `{racksFromZones: true, tls: {secretName: tls}, sasl: {secretName: scram}, superUsers: ["User:admin"],
+		external: {addresses: ["a.example.test:443", "b.example.test:443", "c.example.test:443"]}}`, secrets)
 	for i, name := range []string{"a", "b", "c"} {
 		d.published[name+".example.test:443"] = d.hosts[i] + ":9094"
 	}
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM([]byte(read(t, cert)))
+	roots.AppendCertsFromPEM([]byte(secrets["tls"]["ca.crt"]))
 	overTLS := kgo.Dialer(func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := d.dial(ctx, network, address)
 		if err != nil {
