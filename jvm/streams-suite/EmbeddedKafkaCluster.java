@@ -66,6 +66,7 @@ public class EmbeddedKafkaCluster {
       builder.set(id + 1, "node.id", id);
     }
     EXPECTED.forEach(builder::set);
+    builder.set("group.streams.num.standby.replicas", Integer.getInteger("suite.standbys", 0));
     settings.forEach((name, value) -> builder.set(name.toString(), value));
     byNode.forEach((id, own) -> own.forEach((name, value) -> builder.set(id + 1, name, value)));
   }

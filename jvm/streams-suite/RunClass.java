@@ -38,10 +38,14 @@ public final class RunClass implements TestExecutionListener {
    * and the list of exceptions.
    */
   public static void main(String[] args) throws IOException {
+    String className = args[0].split("[.]")[0];
     if (!"classic".equals(args[1])) {
       setDefaultProtocol(StreamsConfig.configDef().configKeys().get("group.protocol"), args[1]);
+      // Under that protocol only the broker's setting counts.
+      if (mentions(className, "num.standby.replicas") && !mentions(className, "group.protocol")) {
+        System.setProperty("suite.standbys", "1");
+      }
     }
-    String className = args[0].split("[.]")[0];
     List<String> exceptions = Files.readAllLines(Path.of(args[3]));
     PostDiscoveryFilter wanted =
         test -> {
@@ -60,6 +64,13 @@ public final class RunClass implements TestExecutionListener {
     }
     // Some tests leave threads running.
     Runtime.getRuntime().halt(0);
+  }
+
+  private static boolean mentions(String className, String text) throws IOException {
+    String file = (PACKAGE + className).replace('.', '/') + ".class";
+    try (var code = ClassLoader.getSystemResourceAsStream(file)) {
+      return new String(code.readAllBytes(), StandardCharsets.ISO_8859_1).contains(text);
+    }
   }
 
   private static void setDefaultProtocol(ConfigDef.ConfigKey key, String protocol) {

@@ -6,6 +6,7 @@
 # BROKER    millrace, or kafka for the suite's own embedded brokers
 # PROTOCOL  classic or streams: the group protocol of the tests that choose none
 # JOBS      how many classes run at once
+# LIMIT     how long one may take
 # WORK      where the jars, logs and results go
 # MILLRACE  the binary
 set -euo pipefail
@@ -37,7 +38,7 @@ fi
 run_class() {
   local tmp=$out/$1.tmp began=$SECONDS
   mkdir -p "$tmp"
-  timeout -k 5 30m java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx2g -ea -Djava.io.tmpdir="$tmp" -Dmillrace.binary="$binary" \
+  timeout -k 5 "${LIMIT:-30m}" java -XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmx2g -ea -Djava.io.tmpdir="$tmp" -Dmillrace.binary="$binary" \
     -cp "$out/classes:$work/jars/*" io.millrace.suite.RunClass "$1" "$protocol" "$out/$1.tsv" "$here/exceptions.tsv" >"$out/$1.log" 2>&1 ||
     printf 'failed\t%s.*\t\tits JVM ended with code %s\n' "$1" $? >>"$out/$1.tsv"
   rm -rf "$tmp"
