@@ -202,3 +202,25 @@ func TestReleaseFetchesAnswersConsumersEarly(t *testing.T) {
 		w.expectParked(following)
 	})
 }
+
+func TestAWaitingFetchGetsAllOfOneProduce(t *testing.T) {
+	bubble(t, func(t *testing.T, w *world) {
+		const partitions = 200
+		one := w.start(1)
+		w.create(partitions, alone, "flush.messages=1000")
+		// A fetch that is woken too early may still come late, so it gets many chances.
+		for round := range int64(30) {
+			var offsets [][2]int64
+			request := replica.Produce{Acks: 1, Timeout: time.Minute}
+			for i := range int32(partitions) {
+				p, err := one.Find(replica.Ref{Topic: topic, Partition: i}, nil)
+				offsets = append(offsets, at(int64(i), round))
+				request.Writes = append(request.Writes, replica.Write{Partition: p, Err: err, Records: build(nil, "a")})
+			}
+			c := consumer{b: one}
+			parked := one.park(c.request(offsets...))
+			one.Produce(t.Context(), &request)
+			expect(t, "the partitions with records", strings.Count(c.summary(w.answered(parked)), ":a"), partitions)
+		}
+	})
+}

@@ -26,6 +26,7 @@ type Leader struct {
 	highWatermark protocol.Offset // Frozen once the term is over.
 	set           replicaSet
 	enrolments    map[int64]*enrolment // By producer id.
+	quiet         bool                 // Consumers are not woken: see Produce.announce.
 	ended         bool
 	spent         bool    // See ErrSpent.
 	successor     *Leader // The next term, if this broker led on without a break.
@@ -105,7 +106,7 @@ func (l *Leader) advance(now time.Time) {
 	l.highWatermark = p.log.SetHighWatermark(committed).HighWatermark
 	p.wakeWaiters()
 	// Followers need the news at once only if they have consumers of their own.
-	p.markCursors(true, broker.rackAware)
+	p.markCursors(!l.quiet, broker.rackAware)
 }
 
 // Offsets returns the log's bounds.

@@ -41,6 +41,8 @@ type Write struct {
 	guard   Guard
 	end     protocol.Offset
 	pending bool
+	// unannounced is set while consumers have yet to be woken for it.
+	unannounced bool
 }
 
 // Produce appends the batches. It blocks only to enrol a transaction or for a handover, and
@@ -64,8 +66,9 @@ func (m *Manager) Produce(ctx context.Context, r *Produce) (pending bool) {
 			r.append(now, w)
 		}
 	}
-	if len(unenrolled) > 0 {
+	if r.announce(); len(unenrolled) > 0 {
 		m.enrolAndAppend(ctx, r, txn, unenrolled)
+		r.announce()
 	}
 	for i := range r.Writes {
 		w := &r.Writes[i]
@@ -73,6 +76,17 @@ func (m *Manager) Produce(ctx context.Context, r *Produce) (pending bool) {
 		pending = pending || w.pending
 	}
 	return pending
+}
+
+// announce wakes consumers only once all of a request is appended, as Kafka does, so
+// that a waiting fetch gets it in one answer.
+func (r *Produce) announce() {
+	for i := range r.Writes {
+		if w := &r.Writes[i]; w.unannounced {
+			w.unannounced = false
+			w.Partition.markCursors(true, false)
+		}
+	}
 }
 
 // validate checks a write with no lock held, and takes its guard if it needs one.
@@ -139,7 +153,10 @@ func (r *Produce) append(now time.Time, w *Write) {
 	p := w.Partition
 	p.lock()
 	defer p.mu.Unlock()
-	appended, err := w.leader.append(now, w.batch, w.guard, r.Acks == -1)
+	l, before := w.leader, w.leader.highWatermark
+	l.quiet = len(r.Writes) > 1
+	appended, err := l.append(now, w.batch, w.guard, r.Acks == -1)
+	w.unannounced, l.quiet = l.quiet && l.highWatermark > before, false
 	if w.Err = err; err != nil {
 		return
 	}
