@@ -24,7 +24,7 @@ libraries: ## Lint, type-check and test the JVM library and the wheel.
 shipped: ## Use what make release built as its users would. It needs root, ip, helm, docker-compose and systemd-analyze.
 	CI=true go test -count=1 -timeout 30m ./interop/shipped -dist $(CURDIR)/dist
 
-streams-suite: build ## Run Kafka Streams' own integration tests, in about an hour; see jvm/streams-suite/run.sh.
+streams-suite: build ## Run Kafka Streams' own integration tests, in about two hours; see jvm/streams-suite/run.sh.
 	PROTOCOL=classic jvm/streams-suite/run.sh
 	PROTOCOL=streams jvm/streams-suite/run.sh
 

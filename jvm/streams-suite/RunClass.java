@@ -47,11 +47,12 @@ public final class RunClass implements TestExecutionListener {
       }
     }
     List<String> exceptions = Files.readAllLines(Path.of(args[3]));
+    boolean fits = "classic".equals(args[1]) || !exceptions.contains("classic-only\t" + className);
     PostDiscoveryFilter wanted =
         test -> {
           String name = className + "." + method(test.getSource());
           boolean chosen = args[0].equals(className) || args[0].equals(name);
-          return FilterResult.includedIf(chosen && !exceptions.contains("never\t" + name));
+          return FilterResult.includedIf(fits && chosen && !exceptions.contains("never\t" + name));
         };
     try (PrintStream results = new PrintStream(args[2], StandardCharsets.UTF_8)) {
       LauncherFactory.create()

@@ -4,10 +4,8 @@ FILENAME == ARGV[1] {
   next
 }
 $1 == "failed" {
-  class = $2
-  sub(/\..*/, ".*", class)
   if ($4 ~ /not supported with the STREAMS protocol|Streams rebalance protocol does not support/) $1 = "refused"
-  else if ($2 in excused || class in excused) $1 = "excused"
+  else if ($2 in excused) $1 = "excused"
   else print "FAILED " $2 " " $3 ": " $4
 }
 { count[$1]++ }
