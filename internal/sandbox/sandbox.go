@@ -73,7 +73,9 @@ func (o Options) check() error {
 	return nil
 }
 
-func (o Options) nodeID(id int) string { return cmp.Or(o.NodeSettings[id]["node.id"], strconv.Itoa(id)) }
+func (o Options) nodeID(id int) string {
+	return cmp.Or(o.NodeSettings[id]["node.id"], strconv.Itoa(id))
+}
 
 // lay gives every node its directory, ports and settings.
 func (c *cluster) lay(o Options) (err error) {

@@ -42,12 +42,14 @@ public final class RunClass implements TestExecutionListener {
     if (!"classic".equals(args[1])) {
       setDefaultProtocol(StreamsConfig.configDef().configKeys().get("group.protocol"), args[1]);
       // Under that protocol only the broker's setting counts.
-      if (mentions(className, "num.standby.replicas") && !mentions(className, "group.protocol")) {
+      if (mentions(className, "num.standby.replicas")) {
         System.setProperty("suite.standbys", "1");
       }
     }
     List<String> exceptions = Files.readAllLines(Path.of(args[3]));
-    boolean fits = "classic".equals(args[1]) || !exceptions.contains("classic-only\t" + className);
+    boolean fits =
+        "classic".equals(args[1])
+            || followsDefault(className) && !exceptions.contains("classic-only\t" + className);
     PostDiscoveryFilter wanted =
         test -> {
           String name = className + "." + method(test.getSource());
@@ -65,6 +67,12 @@ public final class RunClass implements TestExecutionListener {
     }
     // Some tests leave threads running.
     Runtime.getRuntime().halt(0);
+  }
+
+  /** Whether a class uses a broker, and chooses no protocol of its own. */
+  private static boolean followsDefault(String className) throws IOException {
+    return (mentions(className, "EmbeddedKafkaCluster") || mentions(className, "TestBase"))
+        && !mentions(className, "group.protocol");
   }
 
   private static boolean mentions(String className, String text) throws IOException {
