@@ -39,6 +39,7 @@ func routedCluster(r *run) *harness.Cluster {
 	c := r.newCluster(1, map[string]string{
 		"ssl.keystore.type": "PEM", "ssl.keystore.key": inline("PRIVATE KEY", private), "ssl.keystore.certificate.chain": inline("CERTIFICATE", certificate),
 		"listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL,FAR:PLAINTEXT",
+		"log.segment.delete.delay.ms":    "0", "log.initial.task.delay.ms": "0",
 	})
 	parsed, err := x509.ParseCertificate(certificate)
 	r.check(err)
