@@ -1,11 +1,12 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"strconv"
-	"sync/atomic"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -39,12 +40,12 @@ var coldReads = scenario{
 		r.sleep(r.duration)
 		usual := probe.usual("at rest")
 
-		replay := r.consumer(node.Addr, old, old.ledBy(node.ID), producers[0].payload)
-		var outcome atomic.Pointer[error]
-		go func() { outcome.Store(new(replay.readToEnd())) }()
-		probe.beside("a consumer replays", usual, func() bool { return outcome.Load() == nil })
-		r.check(*outcome.Load())
-		r.check(replay.holdsExactly(producers))
+		r.touchPages(2 * r.bytes)
+		consumer := r.startPart("replay", node.Addr, old.name)
+		probe.beside("a consumer replays", usual, consumer.Running)
+		if consumer.Wait() != 0 || consumer.Stdout() != fmt.Sprint(ackedBatches(producers)*bulkBatchRecords) {
+			r.Fatalf("the replay read %q records: %s", consumer.Stdout(), consumer.Stderr())
+		}
 
 		chill()
 		c := r.dial(node.Addr)
@@ -59,4 +60,25 @@ var coldReads = scenario{
 		end := time.Now().Add(4 * r.duration)
 		probe.beside("the scrubber reads", usual, func() bool { return time.Now().Before(end) })
 	},
+}
+
+// replay reads a topic of node 1 and prints how many records it holds. In the probe's
+// process it would delay the probe by itself, with the broker idle.
+func replay(addr, name string) error {
+	conn, err := dial(context.Background(), addr)
+	if err != nil {
+		return err
+	}
+	t, err := describeTopic(conn, name)
+	if err != nil {
+		return err
+	}
+	c := newConsumer(conn, t, t.ledBy(1), newPayload(bulkBatchRecords, bulkRecordBytes, 0))
+	err = c.readToEnd()
+	var records int64
+	for _, a := range c.audits {
+		records += a.offset
+	}
+	fmt.Print(records)
+	return err
 }

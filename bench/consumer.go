@@ -24,7 +24,11 @@ type consumer struct {
 }
 
 func (r *run) consumer(addr string, t topic, partitions []int32, p *payload) *consumer {
-	c := &consumer{conn: r.dial(addr), topic: t, audits: map[int32]*audit{}}
+	return newConsumer(r.dial(addr), t, partitions, p)
+}
+
+func newConsumer(conn *conn, t topic, partitions []int32, p *payload) *consumer {
+	c := &consumer{conn: conn, topic: t, audits: map[int32]*audit{}}
 	for _, partition := range partitions {
 		c.audits[partition] = &audit{payload: p, partition: partition, sequences: map[int64]int32{}}
 	}

@@ -9,7 +9,6 @@ import (
 	"log"
 	"net"
 	"os"
-	"os/exec"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -22,9 +21,6 @@ import (
 // sockets and files: no protocol, checksum or index. It shows how much of a
 // broker's cost is the operating system's.
 const floor harness.Product = "Floor"
-
-// floorEnv holds an address, and turns this program into the floor.
-const floorEnv = "BENCH_FLOOR_ADDRESS"
 
 // A request to the floor is a frame that starts with one of these, then a file number.
 const (
@@ -141,12 +137,8 @@ func (s *floorSource) send(socket net.Conn) error {
 }
 
 func (r *run) startFloor() (addr string, processes []*harness.Process) {
-	self, err := os.Executable()
-	r.check(err)
 	addr = harness.FreeAddr(r.T)
-	cmd := exec.Command(self)
-	cmd.Dir, cmd.Env = r.TempDir(), append(os.Environ(), floorEnv+"="+addr)
-	p := harness.StartProcess(r.T, "the floor", cmd)
+	p := r.startPart("floor", addr)
 	p.WaitOutput("floor ready")
 	return addr, []*harness.Process{p}
 }

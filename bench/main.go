@@ -51,6 +51,7 @@ var scenarios = []scenario{
 	migration,
 	balancing,
 	coldReads,
+	slowLink,
 	growth,
 	soak,
 }
@@ -69,9 +70,7 @@ const defaultBytes = 1 << 30
 
 func main() {
 	log.SetFlags(0)
-	if addr := os.Getenv(floorEnv); addr != "" {
-		log.Fatal(serveFloor(addr))
-	}
+	playPart()
 	var o options
 	flag.IntVar(&o.runs, "runs", 5, "runs of each scenario on each broker")
 	flag.DurationVar(&o.warmUp, "warmup", 30*time.Second, "Kafka's warm-up; Millrace gets a tenth")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -47,14 +46,12 @@ func routedCluster(r *run) *harness.Cluster {
 	trusted.AddCert(parsed)
 	c.Node(1).Settings["listeners"] += ",SSL://" + secure
 	r.routes = []route{{name: "loopback"}, {"TLS", []kgo.Opt{kgo.SeedBrokers(secure), kgo.DialTLSConfig(&tls.Config{RootCAs: trusted})}}}
-	if host, dial := r.newNamespace(); dial != nil {
+	if ns := r.newNamespace(); ns != nil {
 		_, port, _ := net.SplitHostPort(harness.FreeAddr(r.T))
-		far := net.JoinHostPort(host, port)
+		far := net.JoinHostPort(ns.host(), port)
 		c.Node(1).Settings["listeners"] += ",FAR://" + far
-		r.routes = append(r.routes, route{"another namespace", []kgo.Opt{kgo.SeedBrokers(far), kgo.Dialer(dial)}})
+		r.routes = append(r.routes, route{"another namespace", []kgo.Opt{kgo.SeedBrokers(far), kgo.Dialer(ns.dial)}})
 	}
 	c.Start()
 	return c
 }
-
-type dialer = func(ctx context.Context, network, address string) (net.Conn, error)

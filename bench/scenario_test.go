@@ -1,7 +1,6 @@
 package main
 
 import (
-	"log"
 	"os"
 	"testing"
 	"time"
@@ -10,9 +9,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if addr := os.Getenv(floorEnv); addr != "" {
-		log.Fatal(serveFloor(addr))
-	}
+	playPart()
 	os.Exit(m.Run())
 }
 

@@ -3,10 +3,13 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
+	"net"
 	"runtime"
+	"time"
 )
 
 // Only Linux shows another process's CPU time and memory this simply. Elsewhere
@@ -22,6 +25,12 @@ func machine() string {
 
 func openFiles(int) float64 { return math.NaN() }
 
-func (*run) newNamespace() (host string, dial dialer) { return "", nil }
+type namespace struct {
+	dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	host   func() string
+	detour func(roundTrip time.Duration) string
+}
+
+func (*run) newNamespace() *namespace { return nil }
 
 func evict(string) error { return errors.New("only on Linux can files be dropped from the page cache") }

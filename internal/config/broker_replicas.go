@@ -26,8 +26,8 @@ var (
 		"The longest that a follower waits after a failure. A change of leader ends the wait.")
 	ReplicaFetchMinBytes = broker("replica.fetch.min.bytes", integer(1), "1",
 		"The fewest bytes that a follower's fetch waits for.")
-	ReplicaFetchMaxBytes = broker("replica.fetch.max.bytes", integer(0), "1048576",
-		"The most bytes that a follower fetches from one partition at a time, bar a first batch that is larger.")
+	ReplicaFetchMaxBytes = broker("replica.fetch.max.bytes", integer(0), "10485760",
+		"The most bytes that a follower fetches from one partition at a time, bar a first batch that is larger. Kafka's 1 MiB would let round trips set the pace on a slow link.")
 	ReplicaFetchResponseMaxBytes = broker("replica.fetch.response.max.bytes", integer(0), "10485760",
 		"The most bytes that a follower fetches at a time, bar a first batch that is larger.")
 	ReplicaSocketTimeout = broker("replica.socket.timeout.ms", millis(integer(1)), "30000",

@@ -24,6 +24,7 @@ type arrival struct {
 	highWatermark protocol.Offset // The leader's, when last heard.
 	fresh         protocol.Offset // So many offsets have been written since, and not copied yet.
 	level         bool            // The last fetch had no backlog.
+	offsetBytes   float64         // What an offset took in the last fetch that brought any.
 }
 
 // arriving reports whether the replica is still being copied for the controller. The caller holds mu.
@@ -47,11 +48,12 @@ func (p *Partition) arrivalWait() time.Duration {
 
 // arrivalLimit returns the most that the next fetch may bring, or 0 for as much as any. The caller holds mu.
 func (p *Partition) arrivalLimit() int32 {
-	if !p.arriving() || p.arrival.level || p.arrival.fresh > 0 {
+	if !p.arriving() || p.arrival.level {
 		return 0
 	}
 	// A high rate needs larger steps, or round trips would set the pace.
-	return int32(min(max(arrivalStep, p.m.settings.Load().arrivalRate/200), math.MaxInt32))
+	step := max(arrivalStep, p.m.settings.Load().arrivalRate/200)
+	return int32(min(float64(step)+float64(p.arrival.fresh)*p.arrival.offsetBytes, math.MaxInt32))
 }
 
 // chargeArrival follows a fetch that brought so many offsets and bytes. The caller holds mu.
@@ -67,7 +69,8 @@ func (p *Partition) chargeArrival(offsets protocol.Offset, bytes int, highWaterm
 	free := min(a.fresh, offsets)
 	a.heard, a.highWatermark, a.fresh, a.level = true, highWatermark, a.fresh-free, p.log.Offsets().End >= highWatermark
 	if offsets > 0 {
-		backlog := float64(bytes) * float64(offsets-free) / float64(offsets)
+		a.offsetBytes = float64(bytes) / float64(offsets)
+		backlog := a.offsetBytes * float64(offsets-free)
 		p.m.arrivalThrottle.charge(time.Now(), int(backlog), p.m.settings.Load().arrivalRate)
 	}
 }

@@ -58,7 +58,7 @@ var build = sync.OnceValues(func() (string, error) {
 		path += ".exe"
 	}
 	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", path, "./cmd/millrace")
-	cmd.Dir = root
+	cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0") // As a release is built.
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building Millrace: %w\n%s", err, out)
 	}

@@ -56,6 +56,7 @@ func (l *Log) Append(b batch.Batch, o AppendOptions) (Appended, error) {
 	}
 	l.apply(b, now)
 	l.written = now
+	l.files.noteAppend(now)
 	return Appended{First: b.BaseOffset(), Next: l.end, Timestamp: appendTime(b)}, nil
 }
 
@@ -95,6 +96,7 @@ func (l *Log) AppendReplicated(data []byte) error {
 	if err := l.write(data, largest); err != nil {
 		return err
 	}
+	l.files.noteAppend(now)
 	for l.written = now; len(data) > 0; {
 		size := batch.Batch(data).Size()
 		l.apply(data[:size], now)

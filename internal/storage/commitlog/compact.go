@@ -110,6 +110,7 @@ type compaction struct {
 	cleaner    *cleaner
 	stats      CompactStats
 	buffer     []byte
+	unpaused   int // Bytes read since it last gave way.
 }
 
 func (p *compaction) run(segments []*segment) error {
@@ -183,6 +184,7 @@ func (p *compaction) readSpan(s *segment, span Span, visit func(batch.Batch) err
 		if err := p.ctx.Err(); err != nil {
 			return err
 		}
+		p.giveWay(len(b))
 		return visit(b)
 	})
 	if readErr != nil {
@@ -289,7 +291,7 @@ const (
 	outputBufferSize = 256 << 10
 	// writebackBytes is how much of it piles up before the disk starts on it, so that
 	// the disk works while the cleaner does and the last sync is short.
-	writebackBytes = 4 << 20
+	writebackBytes = 1 << 20
 )
 
 // An output is a merged segment in the making.

@@ -14,6 +14,7 @@ type Files struct {
 	disk      vfs.FS
 	limit     int
 	longMarks atomic.Bool
+	appended  atomic.Int64 // When any log last was, in milliseconds.
 
 	mu     sync.Mutex
 	open   list.List // Of *handle, most recently used first.

@@ -3,6 +3,7 @@ package commitlog
 import (
 	"errors"
 	"io/fs"
+	"runtime"
 
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/batch"
@@ -142,6 +143,7 @@ func (v *view) verify(from, to boundary) (boundary, error) {
 			continue
 		}
 		if s == nil {
+			runtime.Gosched() // These blocks may be cold, and this wakes another thread to watch the sockets.
 			s = v.scanChecked(from)
 			defer s.release()
 		}

@@ -17,6 +17,8 @@ import (
 // bytes that are already there changes no file metadata, and is twice as fast.
 const fillBytes = 1 << 20
 
+const pageBytes = 4096
+
 type state int8
 
 const (
@@ -143,6 +145,10 @@ func (j *Journal) write(r *Round) error {
 		f.filled = end + int64(len(zeros))
 	}
 	sealRound(r.data, f.salt)
+	// The kernel would first read a page that is written in part, if a replay has pushed it
+	// out of the cache. What follows a round is void anyway.
+	end := r.at + int64(len(r.data))
+	r.data = append(r.data, make([]byte, min(-end&(pageBytes-1), j.fileSize-end))...)
 	if _, err := f.handle.WriteAt(r.data, r.at); err != nil {
 		return err
 	}

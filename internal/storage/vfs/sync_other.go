@@ -13,3 +13,5 @@ func syncData(file *os.File) error { return file.Sync() }
 func DropCache(File, int64, int64) {}
 
 func allocate(file File, size int64) error { return writeZeros(file, size) }
+
+func shrinkOrphan(*os.File) {}

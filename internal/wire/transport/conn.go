@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,7 +16,14 @@ const (
 	maxDeferred = 128
 	// maxCoalescedBytes is how much of finished replies may wait to share a write.
 	maxCoalescedBytes = 32 << 10
+	// longBytes is where a request or a reply may keep its thread for milliseconds.
+	longBytes = 256 << 10
 )
+
+// keepListening comes before long work. The thread that was waiting on the sockets runs
+// the goroutine that it wakes, and Go sends no other to take its place for up to 10 ms.
+// A yield wakes one at once.
+func keepListening() { runtime.Gosched() }
 
 // conn runs one connection. Its goroutine reads, handles and replies by itself
 // until a reply is deferred; only then does a second goroutine join in.
@@ -73,6 +81,9 @@ func (c *conn) serveOne() error {
 	}
 	if memory := c.reader.memory; memory == c.reader.budget.control {
 		defer c.yieldTo(memory)()
+	}
+	if len(frame) >= longBytes {
+		keepListening()
 	}
 	if !isProduce(frame) {
 		c.drained.Wait() // It must see what the writes before it did.

@@ -134,7 +134,7 @@ func (s *Server) serve(socket net.Conn, peer Peer) {
 	c := &conn{
 		log:    s.log,
 		reader: frameReader{conn: socket, budget: s.budget, own: make([]byte, ownBufferBytes)},
-		writer: replyWriter{conn: socket, stall: s.budget.Stall, direct: newDirectWriter(socket)},
+		writer: replyWriter{conn: socket, stall: s.budget.Stall, direct: newDirectWriter(socket), cork: newCork(socket)},
 	}
 	c.ctx, c.cancel = context.WithCancelCause(s.ctx)
 	defer c.cancel(nil)

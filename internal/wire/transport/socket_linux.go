@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"crypto/tls"
 	"errors"
 	"net"
 	"runtime"
@@ -86,5 +87,28 @@ func stopPacing(conn *net.TCPConn) {
 		_ = raw.Control(func(socket uintptr) {
 			_ = unix.SetsockoptString(int(socket), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 		})
+	}
+}
+
+// newCork returns nil unless the connection is TLS over TCP.
+func newCork(conn net.Conn) func(on bool) {
+	secure, ok := conn.(*tls.Conn)
+	if !ok {
+		return nil
+	}
+	tcp, ok := secure.NetConn().(*net.TCPConn)
+	if !ok {
+		return nil
+	}
+	raw, err := tcp.SyscallConn()
+	if err != nil {
+		return nil
+	}
+	return func(on bool) {
+		value := 0
+		if on {
+			value = 1
+		}
+		_ = raw.Control(func(socket uintptr) { _ = unix.SetsockoptInt(int(socket), unix.IPPROTO_TCP, unix.TCP_CORK, value) })
 	}
 }

@@ -16,3 +16,5 @@ func newDirectWriter(net.Conn) *directWriter { return nil }
 
 func (*directWriter) start([]byte, FileRange) {}
 func (*directWriter) resume() (int64, error)  { return 0, errors.ErrUnsupported }
+
+func newCork(net.Conn) func(on bool) { return nil }

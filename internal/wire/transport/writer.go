@@ -20,11 +20,20 @@ type replyWriter struct {
 	// direct is nil where the kernel cannot send files: under TLS, in memory, or
 	// on another operating system.
 	direct *directWriter
+	// cork, if set, has the kernel gather TLS records of 16 KiB into full packets.
+	cork func(on bool)
 }
 
 // send writes a Response out and recycles it.
 func (w *replyWriter) send(r *Response) error {
 	defer r.recycle()
+	if r.spliced >= longBytes {
+		keepListening()
+	}
+	if w.cork != nil && r.spliced > 0 {
+		w.cork(true)
+		defer w.cork(false)
+	}
 	sent := 0
 	for _, s := range r.splices {
 		if err := w.sendRange(r.Buf[sent:s.at], s.FileRange); err != nil {
