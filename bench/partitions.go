@@ -16,6 +16,7 @@ var (
 var manyPartitions = scenario{
 	name:  "partitions",
 	about: "10,000 partitions, within 1,024 open files for Millrace; Kafka needs more and gets them",
+	once:  true,
 	measure: func(r *run) {
 		const topicCount, topicPartitions = 10, 1000
 		c := r.newCluster(1, nil)

@@ -19,6 +19,7 @@ var pipeline = scenario{
 	about:      "the delay through a Java exactly-once application of three stages that commits every 10 ms",
 	slow:       true,
 	alsoSynced: true,
+	jvmClient:  true,
 	prepare: func(r *run) *harness.Cluster {
 		r.cluster = r.startedCluster()
 		r.cluster.CreateTopics(streamsPartitions, nil, "in", "out")

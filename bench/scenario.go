@@ -20,6 +20,10 @@ type scenario struct {
 	slow bool
 	// alone runs Millrace only, and once: the scenario compares it with itself.
 	alone bool
+	// once holds it to one run, which takes minutes.
+	once bool
+	// jvmClient gives Millrace all of Kafka's warm-up, for the sake of a client that lasts through the runs.
+	jvmClient bool
 	// alsoSynced adds a column for Kafka with every write synced.
 	alsoSynced bool
 	// prepare, if set, starts a cluster that lasts through all of a product's
@@ -48,7 +52,10 @@ type run struct {
 // both. The scenario's figures count only if every run passed its checks.
 func (s scenario) run(ctx context.Context, o options, all *results) error {
 	if s.alone {
-		o.products, o.runs = []harness.Product{harness.Millrace}, 1
+		o.products = []harness.Product{harness.Millrace}
+	}
+	if s.alone || s.once {
+		o.runs = 1
 	}
 	var own results
 	err := harness.Do(ctx, func(t harness.T) {
@@ -74,7 +81,7 @@ func (s scenario) run(ctx context.Context, o options, all *results) error {
 			if s.prepare != nil && product != floor {
 				log.Printf("%s: warming up %s", s.name, product)
 				r.cluster = s.prepare(&r)
-				for end := time.Now().Add(r.warmUpTime()); time.Now().Before(end); {
+				for end := time.Now().Add(s.warmUpTime(&r)); time.Now().Before(end); {
 					turn(r, s.measure)
 				}
 			}
@@ -98,8 +105,8 @@ func (s scenario) run(ctx context.Context, o options, all *results) error {
 	return err
 }
 
-func (r *run) warmUpTime() time.Duration {
-	if r.product != harness.Millrace {
+func (s scenario) warmUpTime(r *run) time.Duration {
+	if r.product != harness.Millrace || s.jvmClient {
 		return r.warmUp
 	}
 	return r.warmUp / 10

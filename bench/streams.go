@@ -34,7 +34,7 @@ var (
 var streamsScaleOut = scenario{
 	name:  "streams-scale-out",
 	about: "a second instance joins a Streams application that has large state and steady input",
-	slow:  true,
+	slow:  true, once: true,
 	measure: func(r *run) {
 		pause, took := r.scaleOut(nil)
 		r.report(scaleOutPause, pause)
@@ -53,7 +53,7 @@ var streamsScaleOut = scenario{
 var streamsStart = scenario{
 	name:  "streams-start",
 	about: "the time from start() to the first result, for three new Streams applications",
-	slow:  true,
+	slow:  true, once: true,
 	measure: func(r *run) {
 		c := r.startedCluster()
 		for i := range 4 {
@@ -73,7 +73,7 @@ var streamsStart = scenario{
 var streamsLeave = scenario{
 	name:  "streams-leave",
 	about: "the pause when one of two Streams instances with little state stops cleanly",
-	slow:  true,
+	slow:  true, once: true,
 	measure: func(r *run) {
 		if *leaves < 1 {
 			r.Fatalf("-leaves must be above zero")

@@ -12,7 +12,7 @@ var crashPause = metric{name: "Streams: pause in committed output when an instan
 var streamsCrash = scenario{
 	name:  "streams-crash",
 	about: "kill -9 of one of two exactly-once Streams instances that have standbys",
-	slow:  true,
+	slow:  true, once: true,
 	measure: func(r *run) {
 		c := r.newCluster(1, map[string]string{"group.streams.num.standby.replicas": "1"})
 		c.Start()

@@ -25,7 +25,7 @@ var (
 var streamsRescale = scenario{
 	name:  "streams-rescale",
 	about: "moving a large store to more partitions, beside the time that its application needs to restore it",
-	slow:  true,
+	slow:  true, once: true,
 	alone: true,
 	measure: func(r *run) {
 		const changelog = "app-clicks-changelog"

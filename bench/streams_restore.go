@@ -33,7 +33,7 @@ var (
 var streamsRestore = scenario{
 	name:  "streams-restore",
 	about: "a new Streams instance restores 50,000 keys that were each written 200 times, after 45 s of quiet",
-	slow:  true,
+	slow:  true, once: true,
 	measure: func(r *run) {
 		r.restore("at_least_once", restoredRecords, restoreTime, func(c *harness.Cluster, changelog string) (stop func()) {
 			w := r.changelogWriter(c, changelog)
@@ -47,7 +47,7 @@ var streamsRestore = scenario{
 var streamsRestoreEOS = scenario{
 	name:  "streams-restore-eos",
 	about: "the same restore with no quiet, while transactions go on writing 125,000 records a second",
-	slow:  true,
+	slow:  true, once: true,
 	measure: func(r *run) {
 		r.restore("exactly_once_v2", restoredRecordsEOS, restoreTimeEOS, func(c *harness.Cluster, changelog string) func() {
 			w := r.changelogWriter(c, changelog, kgo.TransactionalID("writer"))

@@ -19,7 +19,7 @@ var (
 var streamsSkew = scenario{
 	name:  "streams-skew",
 	about: "one of three Streams instances gets nearly 90% of the input; Millrace's load window is 10 s",
-	slow:  true,
+	slow:  true, once: true,
 	measure: func(r *run) {
 		settings := map[string]string{}
 		if r.product == harness.Millrace {
