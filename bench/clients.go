@@ -29,7 +29,7 @@ var bulk = scenario{
 	measure: func(r *run) {
 		r.bulk(route{}, nil, r.bytes, bulkRate, bulkCPU, "")
 	},
-	measureFloor: floorBulk,
+	measureFloor: func(r *run) { r.floorBulk(floorSync, bulkRate, bulkCPU) },
 }
 
 var (
@@ -55,14 +55,22 @@ var bulkUnsynced = scenario{
 	prepare: routedCluster,
 	measure: func(r *run) {
 		for _, via := range r.routes {
-			r.bulk(via, unsynced, r.bytes,
-				metric{name: "Bulk produce, no sync, " + via.name, unit: "MB/s", higherIsBetter: true, target: 1.2},
-				metric{name: "Bulk produce, no sync, " + via.name + ", broker CPU", unit: "s/GB", target: 1.8}, "Bulk fetch, "+via.name)
+			rate, cpu := unsyncedMetrics(via.name)
+			r.bulk(via, unsynced, r.bytes, rate, cpu, "Bulk fetch, "+via.name)
 		}
 		_, peak, err := residentMiB(r.cluster.Node(1).PID())
 		r.check(err)
 		r.report(metric{name: "Memory, peak under bulk load", unit: "MiB", target: 10}, peak)
 	},
+	measureFloor: func(r *run) {
+		rate, cpu := unsyncedMetrics("loopback")
+		r.floorBulk(floorAppend, rate, cpu)
+	},
+}
+
+func unsyncedMetrics(route string) (rate, cpu metric) {
+	name := "Bulk produce, no sync, " + route
+	return metric{name: name, unit: "MB/s", higherIsBetter: true, target: 1.2}, metric{name: name + ", broker CPU", unit: "s/GB", target: 1.8}
 }
 
 // bulk produces, and reads it all back. It reports the fetch too if that has a name.
@@ -115,16 +123,16 @@ func (r *run) readValues(via route, t topic, records int64, value []byte) {
 	}
 }
 
-// floorBulk syncs each of its writes, which are as large as a batch, to one of twelve files.
-func floorBulk(r *run) {
+// floorBulk makes writes as large as a batch to twelve files.
+func (r *run) floorBulk(operation byte, rate, cpu metric) {
 	const batchBytes = 1000 * 1000
 	addr, processes := r.startFloor()
 	requests := max(r.bytes/batchBytes/bulkPartitions, 1)
 	r.touchPages(r.bytes)
-	r.reportFlow(processes, requests*bulkPartitions*batchBytes, bulkRate, bulkCPU, func() {
+	r.reportFlow(processes, requests*bulkPartitions*batchBytes, rate, cpu, func() {
 		r.each(bulkPartitions, func(i int) error {
 			c, err := dial(r.Context(), addr)
-			request := floorRequest(floorSync, i, batchBytes)
+			request := floorRequest(operation, i, batchBytes)
 			for n := int64(0); n < requests && err == nil; n++ {
 				err = c.exchange(request)
 			}

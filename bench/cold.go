@@ -2,14 +2,18 @@ package main
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/millrace-io/millrace/interop/harness"
 )
 
 var coldReads = scenario{
@@ -45,6 +49,17 @@ var coldReads = scenario{
 		probe.beside("a consumer replays", usual, consumer.Running)
 		if consumer.Wait() != 0 || consumer.Stdout() != fmt.Sprint(ackedBatches(producers)*bulkBatchRecords) {
 			r.Fatalf("the replay read %q records: %s", consumer.Stdout(), consumer.Stderr())
+		}
+
+		// The floor: what the same reads cost the writers with no broker in them.
+		chill()
+		segments, err := filepath.Glob(filepath.Join(node.DataDir, hex.EncodeToString(old.id[:])+"-*", "*.log"))
+		r.check(err)
+		r.touchPages(2 * r.bytes)
+		reader := harness.StartProcess(r.T, "cksum", exec.Command("cksum", segments...))
+		probe.beside("cksum reads the same files", usual, reader.Running)
+		if reader.Wait() != 0 || len(segments) == 0 {
+			r.Fatalf("cksum failed on %d files: %s", len(segments), reader.Stderr())
 		}
 
 		chill()

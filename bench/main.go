@@ -93,7 +93,7 @@ func main() {
 }
 
 func usage() {
-	fmt.Fprint(os.Stderr, "usage: go run ./bench [flags] [all | SCENARIO...]\n\nScenarios (* runs by default; all is every one that has Kafka in it):\n")
+	fmt.Fprint(os.Stderr, "usage: go run ./bench [flags] [all | SCENARIO...]\n\nScenarios (* runs by default):\n")
 	for _, s := range scenarios {
 		mark := " "
 		if s.byDefault {
@@ -132,7 +132,7 @@ func benchmark(o options, names []string) error {
 	}
 	fmt.Printf("\n%s\n", machine())
 	if slices.ContainsFunc(chosen, func(s scenario) bool { return !s.alone }) {
-		fmt.Printf("Median (lowest-highest) of %d run(s). Ratio is how many times better Millrace did.\n", o.runs)
+		fmt.Printf("Median (lowest-highest) of %d run(s), or one of a long scenario. Ratio is how many times better Millrace did.\n", o.runs)
 	}
 	fmt.Printf("\n%s", all.table())
 	return failures
@@ -140,7 +140,7 @@ func benchmark(o options, names []string) error {
 
 func choose(names []string) ([]scenario, error) {
 	if slices.Equal(names, []string{"all"}) {
-		return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return s.alone }), nil
+		return scenarios, nil
 	}
 	if len(names) == 0 {
 		return slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !s.byDefault }), nil

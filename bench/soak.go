@@ -22,7 +22,7 @@ import (
 const (
 	soakRecords = 2000 // In a round.
 	soakKeys    = 5000
-	soakPause   = 500 * time.Millisecond // Between rounds.
+	soakPause   = 50 * time.Millisecond // Between rounds.
 )
 
 // soakGauges are read from every node after each round, and summed.
@@ -48,12 +48,13 @@ var soak = scenario{
 	about: "mixed load on three nodes for as long as -soak says, watching for leaks",
 	alone: true,
 	measure: func(r *run) {
-		// What expires by design after days must do so many times in the run.
+		// What expires or is snapshotted by design after days must be so many times in the run.
 		r.cluster = r.newCluster(3, map[string]string{
 			"log.retention.check.interval.ms": "5000", "log.cleaner.backoff.ms": "5000", "group.initial.rebalance.delay.ms": "0",
 			"producer.id.expiration.ms": "120000", "offsets.retention.minutes": "2", "offsets.retention.check.interval.ms": "10000",
 			"transactional.id.expiration.ms": "120000", "transaction.remove.expired.transaction.cleanup.interval.ms": "10000",
-			"offsets.topic.num.partitions": "3", "transaction.state.log.num.partitions": "3",
+			"metadata.log.max.record.bytes.between.snapshots": "131072",
+			"offsets.topic.num.partitions":                    "3", "transaction.state.log.num.partitions": "3",
 		})
 		for _, n := range r.cluster.Nodes {
 			n.Console = harness.FreeAddr(r.T)
@@ -84,6 +85,7 @@ var soak = scenario{
 		for i, g := range soakGauges {
 			quarter := len(samples[i]) / 4
 			r.report(metric{name: "Soak, second quarter: " + g.name, unit: g.unit}, median(samples[i][quarter:2*quarter]))
+			r.report(metric{name: "Soak, third quarter: " + g.name, unit: g.unit}, median(samples[i][2*quarter:3*quarter]))
 			r.report(metric{name: "Soak, last quarter: " + g.name, unit: g.unit}, median(samples[i][3*quarter:]))
 		}
 		r.report(metric{name: "Soak: rounds"}, float64(len(samples[0])))
