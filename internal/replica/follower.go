@@ -75,6 +75,9 @@ func (p *Partition) Position(f *follow.Fetcher) (at follow.Position, following b
 			Throttled: !p.inSync && p.settings().followerThrottled.has(p.index, p.m.opts.NodeID),
 			Wait:      p.arrivalWait(), MaxBytes: p.arrivalLimit(),
 		}
+		if at.Throttled && at.MaxBytes == 0 {
+			at.MaxBytes = throttledStep(p.m.settings.Load().followerRate)
+		}
 		return true
 	})
 	return at, following, err

@@ -25,6 +25,9 @@ func (f *fetch) read(c *cursor, r *Fetched, maxBytes int, atLeastOne bool) error
 		return err
 	}
 
+	if r.throttled {
+		maxBytes = min(maxBytes, int(throttledStep(f.settings.leaderRate)))
+	}
 	options := commitlog.ReadOptions{From: c.offset, Limit: commitlog.ToHighWatermark, MaxBytes: maxBytes, AtLeastOne: atLeastOne, Verify: r.suspect}
 	// Such a consumer may be kafka-go, which starts over after an answer of only empty
 	// batches. Java's, which waits to be taken to the end, always asks for a session.

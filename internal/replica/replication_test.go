@@ -669,6 +669,38 @@ func TestThrottlesPaceOnlyReplicasThatAreCatchingUp(t *testing.T) {
 	}
 }
 
+func TestOneFetchBringsMegabytesUnlessItIsThrottled(t *testing.T) {
+	for side, want := range map[string]protocol.Offset{"neither": 8, "leader": 2, "follower": 2} {
+		t.Run(side, func(t *testing.T) {
+			bubble(t, func(t *testing.T, w *world) {
+				one, two := w.start(1), w.start(2)
+				var throttled []string
+				if side != "neither" {
+					w.apply(metadata.Record{Settings: &metadata.SettingsRecord{
+						Resource: metadata.ClusterDefaults, Overrides: map[string]string{side + ".replication.throttled.rate": "10000"},
+					}})
+					throttled = []string{side + ".replication.throttled.replicas=0:1,0:2"}
+				}
+				w.create(1, alone, throttled...)
+				for range 8 {
+					one.produce(-1, strings.Repeat("x", 500_000)).expect(nil)
+				}
+				var second protocol.Offset
+				w.spy(func(req *kmsg.FetchRequest) {
+					if len(req.Topics) > 0 && second == 0 {
+						second = protocol.Offset(req.Topics[0].Partitions[0].FetchOffset)
+					}
+				})
+				w.change(func(p *metadata.Partition) { p.Replicas = pair })
+				w.sleep(10 * time.Minute)
+				w.spy(nil)
+				expect(t, "where the second fetch starts", second, want)
+				expect(t, "the follower's end", two.end(), 8)
+			})
+		})
+	}
+}
+
 func TestFollowerSessionNamesOnlyPartitionsThatMoved(t *testing.T) {
 	bubble(t, func(t *testing.T, w *world) {
 		one := w.start(1)

@@ -1,6 +1,7 @@
 package replica
 
 import (
+	"math"
 	"sync"
 	"time"
 )
@@ -36,3 +37,7 @@ func (t *throttle) forgive() {
 	defer t.mu.Unlock()
 	t.paidAt = time.Time{}
 }
+
+// throttledStep returns the most that one fetch brings a throttled replica, so that a low
+// rate does not come in bursts of replica.fetch.max.bytes.
+func throttledStep(rate int64) int32 { return int32(min(max(1<<20, rate/10), math.MaxInt32)) }

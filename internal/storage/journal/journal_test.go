@@ -113,6 +113,26 @@ func TestAPowerCutAtAnyCallKeepsAllThatWasNotDrained(t *testing.T) {
 	}
 }
 
+func TestARoundVoidsTheRestOfItsPageAndNoMore(t *testing.T) {
+	disk := vfs.NewMem()
+	j, err := Open(disk, "/", 2*(firstRound+2*pageBytes), func() {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	commit(t, j, 0)
+	old := bytes.Repeat([]byte{0xff}, 2)
+	if _, err := j.files[0].handle.WriteAt(old, firstRound+pageBytes-1); err != nil {
+		t.Fatal(err)
+	}
+	commit(t, j, 1)
+	if _, err := j.files[0].handle.ReadAt(old, firstRound+pageBytes-1); err != nil || old[0] != 0 || old[1] != 0xff {
+		t.Errorf("around the page's end the file has %x (%v)", old, err)
+	}
+	if got := fmt.Sprint(offsets(t, j)); got != "[0 1]" {
+		t.Errorf("the journal holds %s", got)
+	}
+}
+
 func TestAFullJournalRefusesUntilItIsDrained(t *testing.T) {
 	disk := vfs.NewMem()
 	j := open(t, disk)
