@@ -165,6 +165,10 @@ func (l *loop) claim(now time.Time, from identity) (Member, verdict) {
 		}
 		result = undecided
 	}
+	if result == free {
+		// The next holder that is heard is this very process.
+		delete(l.claims, from.Incarnation)
+	}
 	return Member{}, result
 }
 
