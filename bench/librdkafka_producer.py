@@ -16,10 +16,12 @@ def main(servers: str, topic: str, records: int, size: int) -> None:
             "queue.buffering.max.kbytes": 128 << 10,
         }
     )
-    producer.list_topics(topic)
     value = os.urandom(size)
+    # The first record may wait half a second for librdkafka to ask for a producer ID.
+    producer.produce(topic, value)
+    producer.flush()
     began = time.monotonic()
-    sent = 0
+    sent = 1
     while sent < records:
         try:
             producer.produce(topic, value)
@@ -27,7 +29,8 @@ def main(servers: str, topic: str, records: int, size: int) -> None:
         except BufferError:
             producer.poll(0.001)
     producer.flush()
-    print(f"{records} records sent, {records / (time.monotonic() - began):.0f} records/sec")
+    rate = (records - 1) / (time.monotonic() - began)
+    print(f"{records} records sent, {rate:.0f} records/sec")
 
 
 if __name__ == "__main__":
