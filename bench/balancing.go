@@ -34,7 +34,7 @@ var balancing = scenario{
 			probe.beside(name, usual, moving)
 		}
 
-		r.sleep(r.duration) // For the pages of the fill.
+		probe.awaitCalm()
 		usual := probe.usual("three brokers at rest")
 		c.AddBroker().Start()
 		during("a fourth fills", usual)

@@ -39,9 +39,9 @@ var coldReads = scenario{
 				}
 				return err
 			}))
+			probe.awaitCalm()
 		}
 		chill()
-		r.sleep(r.duration)
 		usual := probe.usual("at rest")
 
 		r.touchPages(2 * r.bytes)
