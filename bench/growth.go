@@ -28,7 +28,7 @@ var dimensions = []dimension{
 	{noun: "partitions", request: "write", size: 100_000, start: growPartitions, after: measureCreate, last: measureIdle},
 	{noun: "groups", request: "heartbeat", size: 20_000, start: growGroups},
 	{noun: "members of a group", request: "heartbeat", size: 2000, start: growMembers},
-	{noun: "connections", request: "write", size: 10_000, start: growConnections},
+	{noun: "connections", request: "write", size: 5000, start: growConnections}, // As many as 16,384 open files allow.
 	{noun: "MiB stored", request: "fetch", size: 2000, start: growLog},
 }
 
