@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/admin/inspect"
 	"github.com/millrace-io/millrace/internal/cluster/peer"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
 )
 
 // shape watches where one topic's replicas are.
@@ -224,6 +226,33 @@ func TestAMoveEndsThoughItsPartitionIsWrittenFasterThanTheRate(t *testing.T) {
 			c.t.Fatalf("some 300 kB moved in %v at 5 kB/s", took)
 		}
 	}, "balance.bytes.per.second=5000", "replica.fetch.max.bytes=1000")
+}
+
+func TestAMovedBacklogIsWrittenOnceAndLaterWritesShareTheJournal(t *testing.T) {
+	bubble(t, 3, func(c rig) {
+		s := shapeOf(c, 30)
+		s.set("balance.enable", "false")
+		c.Start(4)
+		time.Sleep(5 * time.Second) // For its journal to open.
+		var journaled atomic.Int32
+		c.Disk(4).Inject(func(op vfs.Op, name string) error {
+			if op == vfs.OpWrite && strings.Contains(name, "journal-") {
+				journaled.Add(1)
+			}
+			return nil
+		})
+		s.set("balance.enable", "true")
+		s.await("[9 9 9 9] [3 3 3 3]", 2*time.Minute)
+		if n := journaled.Load(); n > 0 {
+			c.t.Errorf("the move made %d writes to the journal", n)
+		}
+		for partition := range int32(12) {
+			s.write(partition)
+		}
+		if journaled.Load() == 0 {
+			c.t.Error("the moved replicas do not use the journal")
+		}
+	})
 }
 
 func TestAReassignmentTowardABrokerThatIsGoneIsGivenUp(t *testing.T) {

@@ -33,6 +33,10 @@ func (p *Partition) arriving() bool {
 	return !p.inSync && state != nil && state.Reason != 0 && slices.Contains(state.Adding, p.m.opts.NodeID)
 }
 
+// copyingBacklog reports whether the replica's appends keep out of the journal. There they
+// would be written twice, and the second time in bursts that producers wait behind. The caller holds mu.
+func (p *Partition) copyingBacklog() bool { return p.arriving() && !p.arrival.level }
+
 // arrivalWait returns how long the replica sits out the fetches. The caller holds mu.
 func (p *Partition) arrivalWait() time.Duration {
 	switch {
@@ -48,7 +52,7 @@ func (p *Partition) arrivalWait() time.Duration {
 
 // arrivalLimit returns the most that the next fetch may bring, or 0 for as much as any. The caller holds mu.
 func (p *Partition) arrivalLimit() int32 {
-	if !p.arriving() || p.arrival.level {
+	if !p.copyingBacklog() {
 		return 0
 	}
 	// A high rate needs larger steps, or round trips would set the pace.

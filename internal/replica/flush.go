@@ -91,7 +91,7 @@ func (p *Partition) wrote(first, end protocol.Offset, batches []byte) {
 			f.gate = first
 		}
 		// The journal can only continue what is safe already, or is about to be.
-		f.direct = f.direct || !settings.durable || covered < first || !p.journal(reach.Truncations, first, batches)
+		f.direct = f.direct || !settings.durable || covered < first || p.copyingBacklog() || !p.journal(reach.Truncations, first, batches)
 		p.requestSync(end)
 	case settings.durable && f.gate == unknown && f.durable < end:
 		f.gate = first // A sync that nobody was waiting for covers it.
