@@ -13,6 +13,7 @@ import (
 
 	"github.com/millrace-io/millrace/internal/node/nodetest"
 	"github.com/millrace-io/millrace/internal/storage/commitlog"
+	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
@@ -168,6 +169,36 @@ func TestDeletedKeyStaysDeletedAfterAnAbsence(t *testing.T) {
 			c.t.Errorf("the topic holds %q", records)
 		}
 	})
+}
+
+func TestATombstoneStaysUntilEveryReplicaHasSyncedIt(t *testing.T) {
+	bubble(t, 3, func(c rig) {
+		dir := c.create("t", []int32{1, 2, 3}, "cleanup.policy=compact", "delete.retention.ms=1000", "segment.ms=1000", "flush.messages=1000000")
+		kept := func() bool {
+			for range 6 {
+				c.fill(1, "t", 3, 100)
+				time.Sleep(2 * time.Second)
+			}
+			records, err := c.read(1, "t")
+			c.must(err)
+			return slices.Contains(records, "k=")
+		}
+		c.must(c.put(1, "t", "k", []byte("deleted")))
+		slow := make(chan struct{})
+		c.Disk(3).Inject(func(op vfs.Op, name string) error {
+			if op == vfs.OpSync && strings.Contains(name, dir) {
+				<-slow
+			}
+			return nil
+		})
+		c.must(c.put(1, "t", "k", nil))
+		if !kept() {
+			c.t.Error("the tombstone went while a replica could still lose it")
+		}
+		if close(slow); kept() {
+			c.t.Error("the tombstone stays though every replica has synced it")
+		}
+	}, "log.cleaner.backoff.ms=1000")
 }
 
 // An aborted record stays hidden on a replica that was away while its marker was compacted.

@@ -26,6 +26,10 @@ func (m *Manager) Answer(q *peer.Query, a *peer.Answer) error {
 	if l := p.leader.Load(); l != nil && err == nil {
 		a.Everywhere = l.set.everywhere(l.highWatermark)
 	}
+	if q.Sync && err == nil && p.usable() {
+		a.Durable = max(p.flush.durable, log.Offsets().Synced)
+		p.syncLog()
+	}
 	if p.mu.Unlock(); err != nil {
 		return err
 	}

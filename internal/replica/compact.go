@@ -70,7 +70,7 @@ func (m *Manager) compact() {
 	}
 }
 
-// tombstoneFloor returns an offset that every replica has reached. A tombstone or marker
+// tombstoneFloor returns an offset that every replica has on disk. A tombstone or marker
 // above it must stay: a replica that missed it would bring back what it deleted or aborted.
 func (p *Partition) tombstoneFloor(log *commitlog.Log, silent map[int32]bool) protocol.Offset {
 	state := p.role.Load().state
@@ -82,7 +82,19 @@ func (p *Partition) tombstoneFloor(log *commitlog.Log, silent map[int32]bool) pr
 	case !p.m.cluster.Load().reportsHealth():
 		return 0
 	}
-	answer, err := p.ask(state.Leader, peer.Query{})
-	silent[state.Leader] = errors.Is(err, kerr.NetworkException) || errors.Is(err, kerr.RequestTimedOut)
-	return answer.Everywhere
+	ask := func(id int32, q peer.Query) (answer peer.Answer) {
+		if !silent[id] {
+			var err error
+			answer, err = p.ask(id, q)
+			silent[id] = errors.Is(err, kerr.NetworkException) || errors.Is(err, kerr.RequestTimedOut)
+		}
+		return answer
+	}
+	floor := ask(state.Leader, peer.Query{}).Everywhere
+	if !p.settings().durable { // What a replica has reached, it can then still lose.
+		for _, id := range state.Replicas {
+			floor = min(floor, ask(id, peer.Query{Sync: true}).Durable)
+		}
+	}
+	return floor
 }

@@ -76,6 +76,8 @@ type Query struct {
 	Committed bool `cbor:"6,keyasint,omitempty"`
 	// Records asks for the batches, and not only for what could be had.
 	Records bool `cbor:"7,keyasint,omitempty"`
+	// Sync has the replica start a sync of its log, which a later answer will show.
+	Sync bool `cbor:"8,keyasint,omitempty"`
 }
 
 // Answer is a replica's to a Query.
@@ -90,6 +92,8 @@ type Answer struct {
 	Found   bool            `cbor:"4,keyasint,omitempty"`
 	Next    protocol.Offset `cbor:"5,keyasint,omitempty"`
 	Batches []byte          `cbor:"6,keyasint,omitempty"`
+	// Durable is the offset below which a power cut would take nothing.
+	Durable protocol.Offset `cbor:"7,keyasint,omitempty"`
 }
 
 // These implement kmsg.Request and kmsg.Response.
