@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -410,4 +412,58 @@ func TestADamagedCopyThatCompactedDifferentlyIsPassedOver(t *testing.T) {
 		time.Sleep(12 * time.Minute)
 		c.expectHealthy("t")
 	})
+}
+
+// Node 3's log goes back to before a tombstone that the leader has since dropped. The
+// node is then killed at each step of giving that log up.
+func TestAShortLogBringsNoDeletedKeyBack(t *testing.T) {
+	for steps := range int32(4) {
+		bubble(t, 3, func(c rig) {
+			dir := "/data/" + c.create("t", []int32{1, 2, 3}, "cleanup.policy=compact", "delete.retention.ms=1000", "segment.ms=1000")
+			c.must(c.put(1, "t", "k", []byte("deleted")))
+			c.Stop(3)
+			restore := c.backUp(3, dir)
+			c.Start(3)
+			c.must(c.put(1, "t", "k", nil))
+			for range 15 {
+				c.fill(1, "t", 3, 100)
+				time.Sleep(2 * time.Second)
+			}
+			c.Stop(3)
+			restore()
+			var renames atomic.Int32
+			c.Disk(3).Inject(func(op vfs.Op, name string) error {
+				if op == vfs.OpRename && strings.HasPrefix(name, dir) && renames.Add(1) > steps {
+					return syscall.EIO
+				}
+				return nil
+			})
+			c.Start(3)
+			time.Sleep(10 * time.Second)
+			c.Kill(3)
+			c.Start(3)
+			time.Sleep(time.Minute)
+			c.expectHealthy("t")
+			if records, err := c.read(3, "t"); err != nil || slices.Contains(records, "k=deleted") {
+				c.t.Errorf("killed after %d steps, node 3 has %.20q (%v)", steps, records, err)
+			}
+		}, "log.cleaner.backoff.ms=1000")
+	}
+}
+
+// backUp returns a function that puts a stopped node's directory back as it is now.
+func (c rig) backUp(id int32, dir string) (restore func()) {
+	names, err := c.Disk(id).List(dir)
+	c.must(err)
+	files := map[string][]byte{}
+	for _, name := range names {
+		files[name], err = vfs.ReadFile(c.Disk(id), dir+"/"+name)
+		c.must(err)
+	}
+	return func() {
+		c.must(errors.Join(c.Disk(id).RemoveAll(dir), c.Disk(id).MkdirAll(dir)))
+		for name, data := range files {
+			c.must(vfs.ReplaceFile(c.Disk(id), dir+"/"+name, data))
+		}
+	}
 }

@@ -136,11 +136,13 @@ func (p *Partition) acceptLoss() {
 		return
 	}
 	lost, _ := p.log.Short()
-	err := p.log.AcceptLoss(r.leader != nil)
-	if o := p.log.Offsets(); err == nil && leader.Cleaned > o.End && o.Start < o.End {
-		// The tombstones for what is left may be gone from the leader.
-		err = p.log.Reset(o.Start)
+	remedy := commitlog.KeepTheRest
+	if r.leader != nil {
+		remedy = commitlog.KeepOffsets
+	} else if leader.Cleaned > p.log.Offsets().End {
+		remedy = commitlog.KeepNothing // The tombstones for what is left may be gone from the leader.
 	}
+	err := p.log.AcceptLoss(remedy)
 	if _, short := p.log.Short(); short {
 		p.m.opts.Logger.Warn("A replica that has lost records cannot start again; will retry", "partition", p.name(), "error", err)
 		return

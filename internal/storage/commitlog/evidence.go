@@ -87,7 +87,7 @@ func (r *recovery) voidSkipped() error {
 		return nil
 	}
 	r.owed = &Reach{r.truncations, r.start, r.end}
-	return r.AcceptLoss(false)
+	return r.AcceptLoss(KeepTheRest)
 }
 
 // journaledBatches returns the journal's batches, each under the offset where the log ended before it.
@@ -137,9 +137,22 @@ func (l *Log) Short() (lost Span, short bool) {
 	return Span{max(l.end, l.owed.Start), l.owed.End}, true
 }
 
-// AcceptLoss puts a short log back in service. A follower copies what it lost again. A
-// leader keeps the offsets as a hole, so that they are never given to other records.
-func (l *Log) AcceptLoss(keepOffsets bool) error {
+// A Remedy says what a short log keeps.
+type Remedy int
+
+const (
+	// KeepTheRest is for a follower, which copies what it lost again.
+	KeepTheRest Remedy = iota
+	// KeepOffsets is for a leader. The lost offsets become a hole, so that they are never
+	// given to other records.
+	KeepOffsets
+	// KeepNothing is for a follower that must copy the whole log again.
+	KeepNothing
+)
+
+// AcceptLoss puts a short log back in service, in one step: after a crash the log is
+// still short, or the remedy is complete.
+func (l *Log) AcceptLoss(remedy Remedy) error {
 	l.reshaping.Lock()
 	defer l.reshaping.Unlock()
 	if err := l.disk.MkdirAll(l.dir); err != nil {
@@ -157,9 +170,11 @@ func (l *Log) AcceptLoss(keepOffsets bool) error {
 	if len(kept) == 0 {
 		end = max(end, owed.Start)
 		l.start, l.highWatermark = end, end
+	} else if remedy == KeepNothing {
+		kept, end = nil, l.start
 	}
 	var err error
-	if keepOffsets && owed.End > end {
+	if remedy == KeepOffsets && owed.End > end {
 		lost := l.newSegment(emptySegment(end))
 		lost.addHole(owed.End, 0, nowMs())
 		l.doubt(l.producers.oldestOpen())

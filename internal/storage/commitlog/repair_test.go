@@ -283,7 +283,7 @@ func TestADamagedCheckpointIsRebuiltAndRestoresNothingDeleted(t *testing.T) {
 }
 
 func TestALostDirectoryIsShortUntilTheLossIsAccepted(t *testing.T) {
-	for _, keepOffsets := range []bool{false, true} {
+	for remedy, want := range map[Remedy]string{KeepTheRest: "2 []", KeepOffsets: "5 [{2 5}]", KeepNothing: "2 []"} {
 		f := newFixture(t, nil)
 		f.fill(5)
 		must(t, errors.Join(f.DeleteBefore(2), f.Close(), f.mem.RemoveAll(testDir)))
@@ -295,11 +295,11 @@ func TestALostDirectoryIsShortUntilTheLossIsAccepted(t *testing.T) {
 			_, err := f.try(plain("a=1"))
 			wantCode(t, err, kerr.KafkaStorageError)
 		}
-		must(t, f.AcceptLoss(keepOffsets))
+		must(t, f.AcceptLoss(remedy))
 		f.reopen(f.mem.Crash(0))
 		at, err := f.try(plain("a=1"))
 		must(t, err)
-		equal(t, "the next offset and the holes", fmt.Sprint(at.First, f.Holes()), map[bool]string{false: "2 []", true: "5 [{2 5}]"}[keepOffsets])
+		equal(t, "the next offset and the holes", fmt.Sprint(at.First, f.Holes()), want)
 	}
 }
 
