@@ -38,6 +38,7 @@ var balancing = scenario{
 		usual := probe.usual("three brokers at rest")
 		c.AddBroker().Start()
 		during("a fourth fills", usual)
+		probe.awaitCalm() // The fill has freed the old replicas' pages.
 		usual = probe.usual("four brokers at rest")
 		drain := harness.StartProcess(r.T, "drain", exec.Command(harness.Binary(r.T), "cluster", "drain", "4", "-b", c.Node(1).Addr))
 		during("it is drained", usual)
