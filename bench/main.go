@@ -123,8 +123,12 @@ func benchmark(o options, names []string) error {
 	var all results
 	var failures error
 	for _, s := range chosen {
+		earlier := len(all.lines)
 		if err := s.run(ctx, o, &all); err != nil {
 			failures = errors.Join(failures, fmt.Errorf("%s: %w", s.name, err))
+		}
+		if own := (results{all.lines[earlier:]}); len(chosen) > 1 && len(own.lines) > 0 {
+			log.Print(own.table()) // A run of hours may not reach its end.
 		}
 		if ctx.Err() != nil {
 			break
