@@ -151,6 +151,7 @@ func (l *Log) write(data []byte, timestamp int64) error {
 
 // apply accounts for a batch that is in the active segment's file.
 func (l *Log) apply(b batch.Batch, now int64) {
+	l.stale = l.stale || b.BaseOffset() != l.end // Only a saved index vouches for a gap.
 	l.active().extend(b, l.config.IndexIntervalBytes, now)
 	l.end = b.NextOffset()
 	l.unsavedBytes += int64(len(b))

@@ -122,10 +122,10 @@ func (l *Log) tryCheckpoint(amend func(*checkpoint)) error {
 	doomed := l.doomed()
 	live := slices.Clone(l.segments[doomed:])
 	c, state, appended := l.describe(live), l.producers.clone(), l.unsavedBytes
-	unsaved := map[int][]entry{}
+	unsaved := map[int]index{}
 	for i, s := range live {
 		if !s.IndexSaved && s.index != nil && s.Size > 0 {
-			unsaved[i] = s.index.entries
+			unsaved[i] = *s.index
 		}
 	}
 	l.stale = false
@@ -159,10 +159,10 @@ func (l *Log) tryCheckpoint(amend func(*checkpoint)) error {
 }
 
 // saveDerived writes the files that could be rebuilt from the segments.
-func (l *Log) saveDerived(c *checkpoint, indexes map[int][]entry, state *producers) error {
+func (l *Log) saveDerived(c *checkpoint, indexes map[int]index, state *producers) error {
 	for i := range c.Segments {
-		if entries, ok := indexes[i]; ok {
-			if err := l.saveIndex(&c.Segments[i], entries); err != nil {
+		if x, ok := indexes[i]; ok {
+			if err := l.saveIndex(&c.Segments[i], x); err != nil {
 				return err
 			}
 		}

@@ -46,6 +46,7 @@ const (
 	kindCheckpoint = "MRCK"
 	kindMark       = "MRSY"
 	kindIndex      = "MRIX"
+	kindGapIndex   = "MRIG" // The index of a segment with gaps.
 	kindProducers  = "MRPS"
 
 	formatVersion = 1

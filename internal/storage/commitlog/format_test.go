@@ -98,9 +98,12 @@ func FuzzOpen(f *testing.F) {
 }
 
 func FuzzDecodeIndex(f *testing.F) {
-	f.Add(encodeIndex([]entry{{boundary{10, 0}, -1}, {boundary{12, 500}, 7}})[8:56])
-	f.Fuzz(func(t *testing.T, payload []byte) {
-		data := endFile(append(beginFile(kindIndex, 0), payload...))
+	for _, gaps := range []gapChecks{nil, {0, 7}} {
+		data := encodeIndex(index{entries: []entry{{boundary{10, 0}, -1}, {boundary{12, 500}, 7}}, gaps: gaps})
+		f.Add(string(data[:4]), data[8:len(data)-4])
+	}
+	f.Fuzz(func(t *testing.T, kind string, payload []byte) {
+		data := endFile(append(beginFile(kind, 0), payload...))
 		info := segmentInfo{Base: 10, End: 20, Size: 1000, IndexChecksum: storedChecksum(data)}
 		if x, err := decodeIndex(data, &info); err == nil {
 			for i, e := range x.entries {

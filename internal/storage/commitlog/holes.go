@@ -69,7 +69,7 @@ func (s *segment) addHole(to protocol.Offset, until int64, now int64) {
 // resync moves a scanner past a flaw, to the next sound batch that starts no later
 // than an offset, and reports whether there is one.
 func (s *scanner) resync(latest protocol.Offset) bool {
-	flaw := s.at
+	flaw, from := s.at, s.at.position+1
 	sound := func(position int64, alone bool) bool {
 		data, err := s.read(position, batch.HeaderSize)
 		if err != nil || !batch.HasMagic(data) {
@@ -89,18 +89,39 @@ func (s *scanner) resync(latest protocol.Offset) bool {
 	}
 	// Most damage spares the length.
 	if data, err := s.read(flaw.position, batch.HeaderSize); err == nil {
-		if next := flaw.position + int64(batch.Batch(data).Size()); next > flaw.position && next < s.end.position && sound(next, true) {
-			return true
+		flawed := batch.Batch(data)
+		next, claims := flaw.position+int64(flawed.Size()), Span{flawed.BaseOffset(), flawed.NextOffset()}
+		if next > flaw.position && next < s.end.position && sound(next, true) {
+			// Of two batches that overlap beyond a gap, either may have the wrong offset.
+			disputed := flaw.offset < claims.From && s.at.offset < claims.To && claims.To <= latest
+			if !disputed || s.pinned(latest) {
+				return true
+			}
+			from = next + 1
 		}
 	}
 	size, _ := s.file.Size() // Without it nothing is found.
-	for position := flaw.position + 1; position+batch.HeaderSize <= min(size, s.end.position); position++ {
+	for position := from; position+batch.HeaderSize <= min(size, s.end.position); position++ {
 		if sound(position, false) {
 			return true
 		}
 	}
 	s.at = flaw
 	return false
+}
+
+// pinned reports whether the next batch is known to lie no later than it claims.
+func (s *scanner) pinned(end protocol.Offset) bool {
+	h, err := s.peekHeader()
+	if err != nil {
+		return false
+	}
+	after := boundary{h.NextOffset(), s.at.position + int64(h.Size())}
+	if _, passed := s.gaps.judge(after); passed || after.offset >= end {
+		return true
+	}
+	next, err := s.read(after.position, batch.HeaderSize)
+	return err == nil && batch.Batch(next).BaseOffset() == after.offset
 }
 
 // sectorSize is the unit in which a disk fails to read.
@@ -143,13 +164,22 @@ func (l *Log) survey(path string) error {
 		return l.err
 	}
 	s, history, truncations := l.segments[i], l.history(), l.truncations
-	info := s.segmentInfo
+	info, loaded := s.segmentInfo, s.index != nil
+	var gaps gapChecks
+	if loaded {
+		gaps = s.index.gaps
+	}
 	file, err := s.file.pin(vfs.FS.Open)
 	if l.mu.Unlock(); err != nil {
 		return storageError(err)
 	}
 	defer s.file.unpin()
-	holes, err := l.findHoles(file, path, info, history)
+	if !loaded {
+		if x := l.savedIndex(&info); x != nil {
+			gaps = x.gaps
+		}
+	}
+	holes, err := l.findHoles(file, path, info, history, gaps)
 	if err != nil {
 		return storageError(err)
 	}
@@ -164,21 +194,21 @@ func (l *Log) survey(path string) error {
 			l.logger.Error("stored records are damaged", "file", path, "byte", h.At, "from", h.Offsets.From, "to", h.Offsets.To)
 		}
 	}
-	if s.Holes, l.stale = holes, true; s != l.active() && !s.IndexSaved {
+	if s.Holes, l.stale = holes, true; s != l.active() && !s.IndexSaved && len(gaps) == 0 {
 		s.index = nil // One that was rebuilt stops at the damage.
 	}
 	return nil
 }
 
-func (l *Log) findHoles(file vfs.File, path string, info segmentInfo, history epochs) (holes []hole, _ error) {
+func (l *Log) findHoles(file vfs.File, path string, info segmentInfo, history epochs, gaps gapChecks) (holes []hole, _ error) {
 	info.Holes = nil
 	s := newScanner(patchy{file}, path, &info, boundary{offset: info.Base})
 	defer s.release()
-	for s.more() {
+	for s.gaps = gaps; s.more(); {
 		before := s.at
 		b, err := s.next()
 		if isDamage(err) {
-			if !s.resync(info.End - 1) {
+			if !s.resync(info.End) {
 				s.at = s.end
 			}
 			holes, err = append(holes, hole{Span{before.offset, s.at.offset}, before.position, s.at.position}), nil

@@ -1,6 +1,8 @@
 package commitlog
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"sort"
 	"sync/atomic"
@@ -29,6 +31,7 @@ const entrySize = 24
 // copy of the struct is a consistent view.
 type index struct {
 	entries []entry
+	gaps    gapChecks
 	// verified has a flag for each block that came from disk, set once its
 	// checksums have been checked. Later blocks were checked on their way in.
 	verified []atomic.Bool
@@ -54,9 +57,17 @@ func (x *index) byTime(timestamp int64) int {
 	return x.last(func(e entry) bool { return e.maxBefore >= timestamp })
 }
 
-func encodeIndex(entries []entry) []byte {
-	data := beginFile(kindIndex, entrySize*len(entries))
-	for _, e := range entries {
+// encodeIndex puts any gap checks first, after their length.
+func encodeIndex(x index) []byte {
+	kind := kindIndex
+	if len(x.gaps) > 0 {
+		kind = kindGapIndex
+	}
+	data := beginFile(kind, 8+len(x.gaps)+entrySize*len(x.entries))
+	if kind == kindGapIndex {
+		data = append(be.AppendUint64(data, uint64(len(x.gaps))), x.gaps...)
+	}
+	for _, e := range x.entries {
 		data = be.AppendUint64(data, uint64(e.offset))
 		data = be.AppendUint64(data, uint64(e.position))
 		data = be.AppendUint64(data, uint64(e.maxBefore))
@@ -66,8 +77,21 @@ func encodeIndex(entries []entry) []byte {
 
 var errForeignIndex = errors.New("it describes other contents")
 
+func splitIndex(data []byte) (gaps gapChecks, entries []byte, err error) {
+	if !bytes.HasPrefix(data, []byte(kindGapIndex)) {
+		entries, err = payloadOf(kindIndex, data)
+		return nil, entries, err
+	}
+	payload, err := payloadOf(kindGapIndex, data)
+	if err != nil || len(payload) < 8 || be.Uint64(payload) > uint64(len(payload)-8) {
+		return nil, nil, cmp.Or(err, errForeignIndex)
+	}
+	end := 8 + be.Uint64(payload)
+	return bytes.Clone(payload[8:end]), payload[end:], nil
+}
+
 func decodeIndex(data []byte, of *segmentInfo) (*index, error) {
-	payload, err := payloadOf(kindIndex, data)
+	gaps, payload, err := splitIndex(data)
 	if err != nil {
 		return nil, err
 	}
@@ -75,7 +99,7 @@ func decodeIndex(data []byte, of *segmentInfo) (*index, error) {
 	if storedChecksum(data) != of.IndexChecksum || count == 0 {
 		return nil, errForeignIndex
 	}
-	x := &index{entries: make([]entry, count)}
+	x := &index{entries: make([]entry, count), gaps: gaps}
 	x.distrust()
 	previous := boundary{of.Base - 1, -1}
 	for i := range x.entries {
@@ -89,28 +113,39 @@ func decodeIndex(data []byte, of *segmentInfo) (*index, error) {
 	return x, nil
 }
 
-// saveIndex does not sync: an index that a crash tears is rebuilt.
-func (l *Log) saveIndex(info *segmentInfo, entries []entry) error {
-	data := encodeIndex(entries)
+// saveIndex syncs only gap checks. The rest is rebuilt if a crash tears it.
+func (l *Log) saveIndex(info *segmentInfo, x index) error {
+	data := encodeIndex(x)
 	file, err := l.disk.Create(l.path(fileName(info.Base, indexSuffix)))
 	if err != nil {
 		return err
 	}
-	_, err = file.WriteAt(data, 0)
+	if _, err = file.WriteAt(data, 0); err == nil && len(x.gaps) > 0 {
+		err = file.Sync()
+	}
 	if err = errors.Join(err, file.Close()); err == nil {
 		info.IndexChecksum, info.IndexSaved = storedChecksum(data), true
 	}
 	return err
 }
 
+// savedIndex returns nil unless a segment's index can be read.
+func (l *Log) savedIndex(info *segmentInfo) *index {
+	if !info.IndexSaved {
+		return nil
+	}
+	data, err := vfs.ReadFile(l.disk, l.path(fileName(info.Base, indexSuffix)))
+	if err != nil {
+		return nil
+	}
+	x, _ := decodeIndex(data, info)
+	return x
+}
+
 // loadIndex reads a segment's index, or failing that rebuilds it.
 func (l *Log) loadIndex(info *segmentInfo, file vfs.File, interval int64) (x *index, rebuilt bool, err error) {
-	if info.IndexSaved {
-		if data, err := vfs.ReadFile(l.disk, l.path(fileName(info.Base, indexSuffix))); err == nil {
-			if x, err := decodeIndex(data, info); err == nil {
-				return x, false, nil
-			}
-		}
+	if x := l.savedIndex(info); x != nil {
+		return x, false, nil
 	}
 	scratch := segment{segmentInfo: emptySegment(info.Base), index: new(index)}
 	s := newScanner(file, l.path(fileName(info.Base, segmentSuffix)), info, boundary{offset: info.Base})
@@ -133,6 +168,7 @@ func (l *Log) loadIndex(info *segmentInfo, file vfs.File, interval int64) (x *in
 		}
 		scratch.extend(h, interval, 0)
 	}
+	scratch.index.gaps = nil // Unverified headers vouch for nothing.
 	scratch.index.distrust()
 	return scratch.index, true, nil
 }

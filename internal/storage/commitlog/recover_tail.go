@@ -51,6 +51,9 @@ func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Of
 	}
 	scan := newScanner(patchy{file}, s.file.path, &segmentInfo{Size: size}, boundary{s.End, s.Size})
 	defer scan.release()
+	if scan.reach, scan.mayBeShort = r.mark.Synced, true; len(later) > 0 {
+		scan.reach = min(scan.reach, later[0])
+	}
 	// After a failed sync Linux keeps the pages, but takes them for written. So what is
 	// not known to be synced is written again, or the next sync would leave it out.
 	var rewritten *bufio.Writer

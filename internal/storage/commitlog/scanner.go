@@ -34,6 +34,12 @@ type scanner struct {
 	end     boundary
 	holes   []hole
 	history epochs // If set, next checks leader epochs against it.
+	gaps    gapChecks
+
+	// The last batch must get as far as reach. Recovery's file may have lost
+	// batches, so there that is asked only of one that follows a gap.
+	reach      protocol.Offset
+	mayBeShort bool
 
 	buffer    []byte
 	bufferAt  int64
@@ -44,12 +50,15 @@ var scanners = sync.Pool{New: func() any { return new(scanner) }}
 
 func newScanner(file vfs.File, path string, info *segmentInfo, at boundary) *scanner {
 	s := scanners.Get().(*scanner)
-	*s = scanner{file: file, path: path, at: at, end: boundary{info.End, info.Size}, holes: info.Holes, buffer: s.buffer[:0], readAhead: minReadAhead}
+	*s = scanner{
+		file: file, path: path, at: at, end: boundary{info.End, info.Size}, holes: info.Holes, reach: info.End,
+		buffer: s.buffer[:0], readAhead: minReadAhead,
+	}
 	return s
 }
 
 func (s *scanner) release() {
-	if s.file = nil; cap(s.buffer) <= maxPooledBuffer {
+	if s.file, s.gaps = nil, nil; cap(s.buffer) <= maxPooledBuffer {
 		scanners.Put(s)
 	}
 }
@@ -127,28 +136,28 @@ func (s *scanner) peekHeader() (batch.Batch, error) {
 		return nil, s.damage("%v", err)
 	}
 	base, after := h.BaseOffset(), boundary{h.NextOffset(), s.at.position + int64(h.Size())}
+	checked, passed := s.gaps.judge(after)
 	switch {
 	case after.position > s.end.position:
 		return nil, s.damage("a batch of %d bytes runs past the segment's end", h.Size())
-	case base < s.at.offset || after.offset <= base || after.offset > s.end.offset:
+	case base < s.at.offset || after.offset <= base || after.offset > s.end.offset || checked && !passed:
 		return nil, s.damage("a batch claims offsets %d to %d", base, h.LastOffset())
-	case base == s.at.offset || after.position == s.end.position || after.offset == s.end.offset:
+	case after.position == s.end.position && after.offset < s.reach && (!s.mayBeShort || base > s.at.offset):
+		return nil, s.damage("the last batch claims offsets %d to %d, but the segment reaches %d", base, h.LastOffset(), s.reach-1)
+	case base == s.at.offset || checked || after.position+batch.HeaderSize > s.end.position:
 		return h, nil
 	case slices.ContainsFunc(s.holes, func(next hole) bool { return next.At == after.position }):
 		return h, nil
 	}
-	// The checksum does not cover the base offset. A gap that compaction left is
-	// told from a damaged offset by whether the following batch agrees.
-	// Where the end is not known, what follows may be torn, and then proves nothing.
-	mayBeTorn := s.end.offset == unknownEnd
-	if mayBeTorn && after.position+batch.HeaderSize > s.end.position {
-		return h, nil
-	}
+	// The checksum does not cover the base offset. A gap that compaction left is told
+	// from a damaged offset by whether the following batch agrees. That one proves
+	// nothing if it is torn, or leaves this one no room anywhere.
 	size := h.Size()
-	if data, err = s.read(s.at.position, size+8); err != nil {
+	if data, err = s.read(s.at.position, size+batch.HeaderSize); err != nil {
 		return nil, err
 	}
-	if next := protocol.Offset(be.Uint64(data[size:])); next < after.offset && (!mayBeTorn || next == s.at.offset+after.offset-base) {
+	next := batch.Batch(data[size:])
+	if batch.HasMagic(next) && s.at.offset+after.offset-base <= next.BaseOffset() && next.BaseOffset() < after.offset {
 		return nil, s.damage("a batch claims offsets %d to %d, which overlap the next", base, after.offset-1)
 	}
 	return data[:batch.HeaderSize], nil

@@ -69,6 +69,10 @@ func (s *segment) extend(b batch.Batch, indexInterval, now int64) {
 	if len(entries) == 0 || s.Size-entries[len(entries)-1].position >= indexInterval {
 		s.index.entries = append(entries, entry{boundary{b.BaseOffset(), s.Size}, s.MaxTimestamp})
 	}
+	if b.BaseOffset() != s.End {
+		s.index.gaps.add(boundary{s.End, s.Size})
+		s.index.gaps.add(boundary{b.NextOffset(), s.Size + int64(b.Size())})
+	}
 	if s.Size == 0 {
 		s.Begun = timestampOr(b, now)
 	}

@@ -64,7 +64,9 @@ func (l *Log) headOf(v *view, end protocol.Offset) (*segment, error) {
 	from := v.index.entries[block]
 	head := l.newSegment(v.segmentInfo)
 	head.End, head.Size, head.MaxTimestamp, head.IndexSaved = v.Base, from.position, from.maxBefore, false
-	head.Holes = nil
+	if head.Holes = nil; block > 0 {
+		head.End = from.offset
+	}
 	head.index = &index{entries: slices.Clone(v.index.entries[:block])}
 	s := v.scan(from.boundary)
 	defer s.release()
@@ -83,6 +85,7 @@ func (l *Log) headOf(v *view, end protocol.Offset) (*segment, error) {
 			head.extend(h, minReadAhead, v.Written)
 		}
 	}
+	head.index.gaps = v.index.gaps.upTo(head.Size)
 	head.index.distrust()
 	return head, nil
 }

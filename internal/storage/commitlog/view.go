@@ -75,7 +75,9 @@ func (l *Log) viewAndUnlock(s *segment) (view, error) {
 func (v *view) release() { v.segment.file.unpin() }
 
 func (v *view) scan(from boundary) *scanner {
-	return newScanner(v.file, v.segment.file.path, &v.segmentInfo, from)
+	s := newScanner(v.file, v.segment.file.path, &v.segmentInfo, from)
+	s.gaps = v.index.gaps
+	return s
 }
 
 // scanChecked is scan with the leader epochs verified too.
