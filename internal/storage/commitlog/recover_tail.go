@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"io"
+	"slices"
 
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/batch"
@@ -66,11 +67,13 @@ func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Of
 		}
 		if position := scan.at.position; scan.more() {
 			b, err := scan.next()
-			// No checksum covers a batch's offset or epoch, but the journal's copy has one.
 			original := journaled[r.end]
-			if err == nil && original != nil && original.BaseOffset() != b.BaseOffset() && !synced {
-				scan.at = boundary{r.end, position}
-				err = scan.damage("the batch of offset %d claims %d", original.BaseOffset(), b.BaseOffset())
+			if err == nil && !synced {
+				unfollowed := !scan.more() && !slices.Contains(later, b.NextOffset())
+				if base := r.trueBase(b, original, unfollowed); base != b.BaseOffset() {
+					scan.at = boundary{r.end, position}
+					err = scan.damage("the batch of offset %d claims %d", base, b.BaseOffset())
+				}
 			}
 			if err == nil {
 				epoch := noEpoch
@@ -101,6 +104,20 @@ func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Of
 		if !synced || !r.bridge(scan, later, vouched) {
 			return flaw, nil
 		}
+	}
+}
+
+// trueBase returns where an unsynced batch must begin. No checksum covers that, but the
+// journal's copy has one. With no copy, and no batch after it to agree, a gap is
+// believed only where compaction may have left it.
+func (r *recovery) trueBase(b, journaled batch.Batch, unfollowed bool) protocol.Offset {
+	switch {
+	case journaled != nil:
+		return journaled.BaseOffset()
+	case unfollowed && !r.config.Compact && len(r.active().index.gaps) == 0:
+		return r.end
+	default:
+		return b.BaseOffset()
 	}
 }
 

@@ -417,9 +417,10 @@ func TestADamagedOffsetBeyondTheSyncedPartIsNotTakenForAGap(t *testing.T) {
 		damaged   int
 		want      string
 	}{
-		"in the middle":     {true, 1, "0:a=0 1:a=1 2:a=2"},
-		"at the end":        {true, 2, "0:a=0 1:a=1 2:a=2"},
-		"without a journal": {false, 1, "0:a=0"},
+		"in the middle":                 {true, 1, "0:a=0 1:a=1 2:a=2"},
+		"at the end":                    {true, 2, "0:a=0 1:a=1 2:a=2"},
+		"without a journal":             {false, 1, "0:a=0"},
+		"at the end, without a journal": {false, 2, "0:a=0 1:a=1"},
 	} {
 		f := newFixture(labelled{t, name}, nil)
 		for i := range 3 {
