@@ -93,6 +93,9 @@ func (l *Log) AppendReplicated(data []byte) error {
 	if first.BaseOffset() < l.end {
 		return protocol.Errorf(kerr.OffsetOutOfRange, "a batch at offset %d cannot follow the log's end, %d", first.BaseOffset(), l.end)
 	}
+	if err := l.noteGaps(data); err != nil {
+		return err
+	}
 	if err := l.write(data, largest); err != nil {
 		return err
 	}

@@ -132,7 +132,12 @@ func (l *Log) tryCheckpoint(amend func(*checkpoint)) error {
 
 	err := l.flush(c.end())
 	if err == nil {
-		err = l.unlocked(func() error { return l.saveDerived(&c, unsaved, &state) })
+		err = l.unlocked(func() error {
+			if amend != nil {
+				l.syncMark() // An older one may name an offset that a swap leaves inside a gap.
+			}
+			return l.saveDerived(&c, unsaved, &state)
+		})
 	}
 	if err == nil {
 		for i := range unsaved {

@@ -16,6 +16,7 @@ import (
 const (
 	checkpointName = "checkpoint"
 	markName       = "synced"
+	gappedName     = "gapped"
 
 	segmentSuffix   = ".log"
 	indexSuffix     = ".index"

@@ -37,3 +37,31 @@ func (g gapChecks) upTo(position int64) gapChecks {
 	n := min(len(g), checkPlace(position)+1)
 	return g[:n:n]
 }
+
+// noteGaps tells a later recovery, before the log first copies a gap, to believe it.
+func (l *Log) noteGaps(batches []byte) error {
+	if l.gapped || !hasGap(l.end, batches) {
+		return nil
+	}
+	if len(l.segments) == 0 {
+		if err := l.disk.MkdirAll(l.dir); err != nil {
+			return storageError(err)
+		}
+	}
+	file, err := l.disk.Create(l.path(gappedName))
+	if closeFile(file); err != nil {
+		return storageError(err)
+	}
+	l.gapped, l.dirSynced = true, false
+	return nil
+}
+
+func hasGap(next protocol.Offset, batches []byte) bool {
+	for b := range batch.All(batches) {
+		if b.BaseOffset() != next {
+			return true
+		}
+		next = b.NextOffset()
+	}
+	return false
+}

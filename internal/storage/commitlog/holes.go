@@ -89,12 +89,8 @@ func (s *scanner) resync(latest protocol.Offset) bool {
 	}
 	// Most damage spares the length.
 	if data, err := s.read(flaw.position, batch.HeaderSize); err == nil {
-		flawed := batch.Batch(data)
-		next, claims := flaw.position+int64(flawed.Size()), Span{flawed.BaseOffset(), flawed.NextOffset()}
-		if next > flaw.position && next < s.end.position && sound(next, true) {
-			// Of two batches that overlap beyond a gap, either may have the wrong offset.
-			disputed := flaw.offset < claims.From && s.at.offset < claims.To && claims.To <= latest
-			if !disputed || s.pinned(latest) {
+		if next := flaw.position + int64(batch.Batch(data).Size()); next > flaw.position && next < s.end.position && sound(next, true) {
+			if !s.disputed(flaw, latest) || s.pinned(latest) {
 				return true
 			}
 			from = next + 1
@@ -108,6 +104,15 @@ func (s *scanner) resync(latest protocol.Offset) bool {
 	}
 	s.at = flaw
 	return false
+}
+
+// disputed reports whether the batch from a flaw up to here is whole, lies beyond a gap and
+// overlaps the next. Either of the two may then have the wrong offset.
+func (s *scanner) disputed(flaw boundary, end protocol.Offset) bool {
+	data, err := s.read(flaw.position, int(s.at.position-flaw.position))
+	b := batch.Batch(data)
+	return err == nil && len(b) >= batch.HeaderSize && b.Check() == nil &&
+		flaw.offset < b.BaseOffset() && s.at.offset < b.NextOffset() && b.NextOffset() <= end
 }
 
 // pinned reports whether the next batch is known to lie no later than it claims.
@@ -165,9 +170,9 @@ func (l *Log) survey(path string) error {
 	}
 	s, history, truncations := l.segments[i], l.history(), l.truncations
 	info, loaded := s.segmentInfo, s.index != nil
-	var gaps gapChecks
+	var x index
 	if loaded {
-		gaps = s.index.gaps
+		x = *s.index
 	}
 	file, err := s.file.pin(vfs.FS.Open)
 	if l.mu.Unlock(); err != nil {
@@ -175,11 +180,11 @@ func (l *Log) survey(path string) error {
 	}
 	defer s.file.unpin()
 	if !loaded {
-		if x := l.savedIndex(&info); x != nil {
-			gaps = x.gaps
+		if saved := l.savedIndex(&info); saved != nil {
+			x = *saved
 		}
 	}
-	holes, err := l.findHoles(file, path, info, history, gaps)
+	holes, err := l.findHoles(file, path, info, history, &x)
 	if err != nil {
 		return storageError(err)
 	}
@@ -194,19 +199,23 @@ func (l *Log) survey(path string) error {
 			l.logger.Error("stored records are damaged", "file", path, "byte", h.At, "from", h.Offsets.From, "to", h.Offsets.To)
 		}
 	}
-	if s.Holes, l.stale = holes, true; s != l.active() && !s.IndexSaved && len(gaps) == 0 {
+	if s.Holes, l.stale = holes, true; s != l.active() && !s.IndexSaved && len(x.gaps) == 0 {
 		s.index = nil // One that was rebuilt stops at the damage.
 	}
 	return nil
 }
 
-func (l *Log) findHoles(file vfs.File, path string, info segmentInfo, history epochs, gaps gapChecks) (holes []hole, _ error) {
+func (l *Log) findHoles(file vfs.File, path string, info segmentInfo, history epochs, x *index) (holes []hole, _ error) {
 	info.Holes = nil
 	s := newScanner(patchy{file}, path, &info, boundary{offset: info.Base})
 	defer s.release()
-	for s.gaps = gaps; s.more(); {
+	for s.gaps = x.gaps; s.more(); {
 		before := s.at
 		b, err := s.next()
+		if err == nil && x.contradicts(boundary{b.BaseOffset(), before.position}) {
+			s.at = before
+			err = s.damage("a batch lies below its index entry")
+		}
 		if isDamage(err) {
 			if !s.resync(info.End) {
 				s.at = s.end

@@ -57,6 +57,12 @@ func (x *index) byTime(timestamp int64) int {
 	return x.last(func(e entry) bool { return e.maxBefore >= timestamp })
 }
 
+// contradicts reports whether an entry puts the batch at a position later than it claims.
+func (x *index) contradicts(claim boundary) bool {
+	i := x.byPosition(claim.position)
+	return i < len(x.entries) && x.entries[i].position == claim.position && x.entries[i].offset > claim.offset
+}
+
 // encodeIndex puts any gap checks first, after their length.
 func encodeIndex(x index) []byte {
 	kind := kindIndex

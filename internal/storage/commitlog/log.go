@@ -84,6 +84,7 @@ type Log struct {
 	// one. There is none until the first write.
 	segments  []*segment
 	ragged    bool // A failed write may have left bytes after the active segment's end.
+	gapped    bool // The directory says that the log has copied a gap.
 	readEnds  recentEnds
 	producers producers
 	epochs    epochs

@@ -9,7 +9,7 @@ import (
 const markEpochs = 4
 
 // A mark is the cheap companion of the checkpoint: it is overwritten after every
-// sync but is not itself synced, so it may lag and never leads. It lets recovery
+// sync but is seldom synced itself, so it may lag and never leads. It lets recovery
 // tell damage from a torn tail.
 type mark struct {
 	Truncations   uint64 // The mark is void unless the checkpoint agrees.
@@ -106,6 +106,16 @@ func (l *Log) writeMark() {
 	if err == nil {
 		l.marked = m
 	}
+}
+
+// replaceMark follows a truncation. Only the checkpoint voids the old mark, which would
+// vouch for what was cut if that were lost. It releases l.mu as flush does.
+func (l *Log) replaceMark() error {
+	err := l.flush(l.synced)
+	if err == nil {
+		l.syncMark()
+	}
+	return err
 }
 
 // syncMark makes the mark durable if it can.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/millrace-io/millrace/internal/storage/vfs"
 	"github.com/millrace-io/millrace/internal/wire/batch"
 	"github.com/millrace-io/millrace/internal/wire/protocol"
@@ -173,4 +175,56 @@ func TestSoundGapsAreNoDamageWhateverElseIsLost(t *testing.T) {
 		f.wantHoles("[]")
 		equal(f.t, "equality with what was written", bytes.Equal(f.contents(), want), true)
 	}
+}
+
+// A topic that is no longer compacted still has gaps for a follower to copy.
+func TestACopiedGapAtTheEndIsNotTakenForTorn(t *testing.T) {
+	for seed := range uint64(20) {
+		f := newFixture(labelled{t, fmt.Sprint("seed ", seed)}, nil)
+		f.replicate(0)
+		must(t, f.Sync(2))
+		f.replicate(10)
+		f.reopen(f.mem.Kill())
+		equal(f.t, "the end after a kill", f.Offsets().End, 12)
+
+		f = newFixture(f.t, nil)
+		f.replicate(0)
+		must(t, f.Sync(2))
+		f.replicate(10)
+		must(t, f.Sync(12))
+		f.reopen(f.mem.Crash(seed))
+		equal(f.t, "the end after a power cut", f.Offsets().End, 12)
+	}
+}
+
+func TestOtherDamageBesideAGapSparesTheNeighbours(t *testing.T) {
+	const size = 83
+	for name, c := range map[string]struct {
+		spoil func(data []byte) []byte
+		want  string
+	}{
+		"a larger last offset delta":   {func(data []byte) []byte { data[size+26] ^= 0x10; return data }, "[{2 20}]"},
+		"a file that ends in a header": {func(data []byte) []byte { return data[:2*size+30] }, "[{12 42}]"},
+	} {
+		f := newFixture(labelled{t, name}, nil)
+		f.replicate(0, 10, 20, 30, 40)
+		data := f.contents()
+		equal(t, "the size", len(data), 5*size)
+		stops["synced"](f)
+		must(t, vfs.WriteFile(f.mem, f.names(segmentSuffix)[0], c.spoil(data)))
+		f.reopen(f.mem)
+		f.wantHoles(c.want)
+	}
+}
+
+func TestABatchBelowItsIndexEntryIsAHole(t *testing.T) {
+	f := newFixture(t, func(c *Config) { c.IndexIntervalBytes = 1 })
+	f.replicate(0, 11, 20)
+	f.active().index.gaps = nil // As format 1 wrote it.
+	must(t, f.Close())
+	f.flipOffset(1, 0)
+	f.reopen(f.mem)
+	_, err := consume(f.Log, 0, ToEnd, 1000)
+	wantCode(t, err, kerr.KafkaStorageError)
+	f.wantHoles("[{2 20}]")
 }

@@ -57,6 +57,7 @@ func (r *recovery) run() (err error) {
 	if r.names, err = r.disk.List(r.dir); err != nil && !isMissing(err) {
 		return err
 	}
+	r.gapped = r.has(gappedName)
 	if err := r.readCheckpoint(); err != nil {
 		return err
 	}

@@ -109,12 +109,12 @@ func (r *recovery) scanActive(later []protocol.Offset, journaled map[protocol.Of
 
 // trueBase returns where an unsynced batch must begin. No checksum covers that, but the
 // journal's copy has one. With no copy, and no batch after it to agree, a gap is
-// believed only where compaction may have left it.
+// believed only in a log that is compacted or has copied one.
 func (r *recovery) trueBase(b, journaled batch.Batch, unfollowed bool) protocol.Offset {
 	switch {
 	case journaled != nil:
 		return journaled.BaseOffset()
-	case unfollowed && !r.config.Compact && len(r.active().index.gaps) == 0:
+	case unfollowed && !r.config.Compact && !r.gapped:
 		return r.end
 	default:
 		return b.BaseOffset()

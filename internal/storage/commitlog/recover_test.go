@@ -159,3 +159,23 @@ func TestCutTailNeverReturns(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOutdatedMarkDoesNotReturnWhenTheCheckpointIsLost(t *testing.T) {
+	for name, reshape := range map[string]func(f *fixture){
+		"truncated": func(f *fixture) { must(t, f.Truncate(1)) },
+		"compacted": func(f *fixture) { f.add(plain("k=last")); f.seal(); f.compact() },
+	} {
+		f := newFixture(labelled{t, name}, func(c *Config) { c.Compact, c.Delete = true, false })
+		f.fill(3)
+		must(t, f.Sync(3))
+		f.syncMark()
+		f.fill(2)
+		reshape(f)
+		want := f.contents()
+		f.mem = f.mem.Crash(0)
+		must(t, f.mem.Remove(f.names(checkpointName)[0]))
+		f.reopen(f.mem)
+		f.wantHoles("[]")
+		equal(f.t, "the log", string(f.contents()), string(want))
+	}
+}

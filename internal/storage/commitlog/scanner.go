@@ -153,7 +153,9 @@ func (s *scanner) peekHeader() (batch.Batch, error) {
 	// from a damaged offset by whether the following batch agrees. That one proves
 	// nothing if it is torn, or leaves this one no room anywhere.
 	size := h.Size()
-	if data, err = s.read(s.at.position, size+batch.HeaderSize); err != nil {
+	if data, err = s.read(s.at.position, size+batch.HeaderSize); isDamage(err) {
+		return s.read(s.at.position, batch.HeaderSize)
+	} else if err != nil {
 		return nil, err
 	}
 	next := batch.Batch(data[size:])

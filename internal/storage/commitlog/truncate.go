@@ -152,7 +152,7 @@ func (l *Log) cut(kept []*segment, end protocol.Offset) error {
 		return l.fail(err)
 	}
 	l.dirSynced, l.anchored = true, true
-	return nil
+	return l.replaceMark()
 }
 
 // finishTruncation makes the files agree with a checkpoint that is Truncating.
