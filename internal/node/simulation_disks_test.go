@@ -165,13 +165,22 @@ func (s *simulation) flip(id int32, name string, data []byte, at int) {
 // just written unverified, as that would come from the page cache.
 func (s *simulation) flipRecord(id int32) {
 	name, data := s.anyFile(id, func(name string) bool { return strings.HasSuffix(name, ".log") })
-	if batches := slices.Collect(batch.All(data)); len(batches) > 0 {
-		at, chosen := 0, s.dice.IntN(len(batches))
-		for _, b := range batches[:chosen] {
-			at += len(b)
-		}
-		s.flip(id, name, data, at+batch.UncheckedSize+1+s.dice.IntN(len(batches[chosen])-batch.UncheckedSize-1))
+	if at, size := s.anyBatch(data); size > 0 {
+		s.flip(id, name, data, at+batch.UncheckedSize+1+s.dice.IntN(size-batch.UncheckedSize-1))
 	}
+}
+
+// anyBatch returns where one of a segment's batches lies, or a size of 0.
+func (s *simulation) anyBatch(segment []byte) (at, size int) {
+	batches := slices.Collect(batch.All(segment))
+	if len(batches) == 0 {
+		return 0, 0
+	}
+	chosen := s.dice.IntN(len(batches))
+	for _, b := range batches[:chosen] {
+		at += len(b)
+	}
+	return at, len(batches[chosen])
 }
 
 func (s *simulation) flipAnything(id int32) {
@@ -179,9 +188,17 @@ func (s *simulation) flipAnything(id int32) {
 	name, data := s.anyFile(id, func(name string) bool {
 		return strings.HasSuffix(name, ".log") || !segments && (strings.Count(name, "/") == 3 || strings.HasSuffix(name, "inventory"))
 	})
-	if name != "" {
-		s.flip(id, name, data, s.dice.IntN(len(data)))
+	if name == "" {
+		return
 	}
+	at := s.dice.IntN(len(data))
+	if segments && s.dice.IntN(2) == 0 {
+		// Chance seldom hits the low byte of a base offset, whose damage is the hardest to see.
+		if start, size := s.anyBatch(data); size > 0 {
+			at = start + 7
+		}
+	}
+	s.flip(id, name, data, at)
 }
 
 // lose removes a file, or the directory that it is in.

@@ -228,3 +228,20 @@ func TestABatchBelowItsIndexEntryIsAHole(t *testing.T) {
 	wantCode(t, err, kerr.KafkaStorageError)
 	f.wantHoles("[{2 20}]")
 }
+
+func TestADamagedOffsetJustBeforeAHoleIsFound(t *testing.T) {
+	f := newFixture(t, nil)
+	f.fill(12)
+	f.flip(f.names(segmentSuffix)[0], 3*72+70)
+	stops["checkpointed"](f)
+	f.reopen(f.mem)
+	f.scrub()
+	f.wantHoles("[{3 4}]")
+	stops["checkpointed"](f)
+	f.flipOffset(2, 3)
+	f.reopen(f.mem)
+	got, err := consume(f.Log, 8, ToEnd, 1000)
+	must(t, err)
+	equal(t, "the records", fmt.Sprint(got), "[8:k=008 9:k=009 10:k=010 11:k=011]")
+	f.wantHoles("[{2 4}]")
+}

@@ -144,16 +144,28 @@ func (s *scanner) peekHeader() (batch.Batch, error) {
 		return nil, s.damage("a batch claims offsets %d to %d", base, h.LastOffset())
 	case after.position == s.end.position && after.offset < s.reach && (!s.mayBeShort || base > s.at.offset):
 		return nil, s.damage("the last batch claims offsets %d to %d, but the segment reaches %d", base, h.LastOffset(), s.reach-1)
-	case base == s.at.offset || checked || after.position+batch.HeaderSize > s.end.position:
-		return h, nil
-	case slices.ContainsFunc(s.holes, func(next hole) bool { return next.At == after.position }):
+	case base == s.at.offset || checked:
 		return h, nil
 	}
-	// The checksum does not cover the base offset. A gap that compaction left is told
-	// from a damaged offset by whether the following batch agrees. That one proves
-	// nothing if it is torn, or leaves this one no room anywhere.
-	size := h.Size()
-	if data, err = s.read(s.at.position, size+batch.HeaderSize); isDamage(err) {
+	return s.confirmGap(h, after)
+}
+
+// confirmGap tells a gap that compaction left from a damaged offset, which no checksum
+// covers, by whether what follows agrees. A batch there proves nothing if it is torn, or
+// leaves this one no room anywhere.
+func (s *scanner) confirmGap(h batch.Batch, after boundary) (batch.Batch, error) {
+	base, size := h.BaseOffset(), h.Size()
+	if i := slices.IndexFunc(s.holes, func(next hole) bool { return next.At == after.position }); i >= 0 {
+		if after.offset > s.holes[i].Offsets.From {
+			return nil, s.damage("a batch claims offsets %d to %d, beyond the damage that follows it", base, h.LastOffset())
+		}
+		return h, nil
+	}
+	if after.position+batch.HeaderSize > s.end.position {
+		return h, nil
+	}
+	data, err := s.read(s.at.position, size+batch.HeaderSize)
+	if isDamage(err) {
 		return s.read(s.at.position, batch.HeaderSize)
 	} else if err != nil {
 		return nil, err
