@@ -74,7 +74,7 @@ func (l *Log) AppendReplicated(data []byte) error {
 		return nil
 	}
 	now := nowMs()
-	first, largest, err := checkReplicated(data, now)
+	first, largest, skips, err := checkReplicated(data, now)
 	if err != nil {
 		return err
 	}
@@ -93,8 +93,10 @@ func (l *Log) AppendReplicated(data []byte) error {
 	if first.BaseOffset() < l.end {
 		return protocol.Errorf(kerr.OffsetOutOfRange, "a batch at offset %d cannot follow the log's end, %d", first.BaseOffset(), l.end)
 	}
-	if err := l.noteGaps(data); err != nil {
-		return err
+	if skips || first.BaseOffset() > l.end {
+		if err := l.noteGap(); err != nil {
+			return err
+		}
 	}
 	if err := l.write(data, largest); err != nil {
 		return err
@@ -108,24 +110,26 @@ func (l *Log) AppendReplicated(data []byte) error {
 	return nil
 }
 
-func checkReplicated(data []byte, now int64) (first batch.Batch, largestTimestamp int64, err error) {
+func checkReplicated(data []byte, now int64) (first batch.Batch, largestTimestamp int64, skips bool, err error) {
 	for next := protocol.Offset(0); len(data) > 0; {
 		var b batch.Batch
 		if b, data, err = batch.Cut(data); err != nil {
-			return nil, 0, err
+			return nil, 0, false, err
 		}
 		if err := b.Check(); err != nil {
-			return nil, 0, err
+			return nil, 0, false, err
 		}
 		if b.BaseOffset() < next || b.NextOffset() <= b.BaseOffset() {
-			return nil, 0, protocol.Errorf(kerr.CorruptMessage, "a batch of offsets %d to %d is out of order", b.BaseOffset(), b.LastOffset())
+			return nil, 0, false, protocol.Errorf(kerr.CorruptMessage, "a batch of offsets %d to %d is out of order", b.BaseOffset(), b.LastOffset())
 		}
 		if first == nil {
 			first = b
+		} else if b.BaseOffset() > next {
+			skips = true
 		}
 		next, largestTimestamp = b.NextOffset(), max(largestTimestamp, timestampOr(b, now))
 	}
-	return first, largestTimestamp, nil
+	return first, largestTimestamp, skips, nil
 }
 
 // write puts bytes after the log's end, in one system call.

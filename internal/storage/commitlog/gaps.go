@@ -38,9 +38,9 @@ func (g gapChecks) upTo(position int64) gapChecks {
 	return g[:n:n]
 }
 
-// noteGaps tells a later recovery, before the log first copies a gap, to believe it.
-func (l *Log) noteGaps(batches []byte) error {
-	if l.gapped || !hasGap(l.end, batches) {
+// noteGap tells a later recovery, before the log first copies a gap, to believe it.
+func (l *Log) noteGap() error {
+	if l.gapped {
 		return nil
 	}
 	if len(l.segments) == 0 {
@@ -54,14 +54,4 @@ func (l *Log) noteGaps(batches []byte) error {
 	}
 	l.gapped, l.dirSynced = true, false
 	return nil
-}
-
-func hasGap(next protocol.Offset, batches []byte) bool {
-	for b := range batch.All(batches) {
-		if b.BaseOffset() != next {
-			return true
-		}
-		next = b.NextOffset()
-	}
-	return false
 }

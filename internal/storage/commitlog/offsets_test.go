@@ -194,6 +194,12 @@ func TestACopiedGapAtTheEndIsNotTakenForTorn(t *testing.T) {
 		must(t, f.Sync(12))
 		f.reopen(f.mem.Crash(seed))
 		equal(f.t, "the end after a power cut", f.Offsets().End, 12)
+
+		both := f.contents()
+		f = newFixture(f.t, nil)
+		must(t, f.AppendReplicated(both))
+		f.reopen(f.mem.Kill())
+		equal(f.t, "the end with the gap inside one append", f.Offsets().End, 12)
 	}
 }
 

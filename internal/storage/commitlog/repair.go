@@ -127,7 +127,7 @@ func (w *patchWriter) addBatch(b batch.Batch) error {
 }
 
 func (w *patchWriter) addAll(batches []byte, to protocol.Offset) error {
-	if _, _, err := checkReplicated(batches, 0); err != nil {
+	if _, _, _, err := checkReplicated(batches, 0); err != nil {
 		return err
 	}
 	for b := range batch.All(batches) {
