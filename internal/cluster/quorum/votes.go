@@ -2,6 +2,7 @@ package quorum
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -10,7 +11,7 @@ import (
 	"github.com/millrace-io/millrace/internal/wire/protocol"
 )
 
-// ChangeVote gives a controller a vote or takes it away, and returns once that has committed.
+// ChangeVote gives a controller a vote or takes it away, and returns once the running voters go by that.
 // Record stores the wish in the metadata, where this leader or the next acts on it. Asking for
 // what is already so succeeds, since a change of leader repeats the request.
 func (q *Quorum) ChangeVote(ctx context.Context, vote metadata.Vote, directory protocol.UUID, record func(context.Context, metadata.Vote) error) error {
@@ -42,9 +43,19 @@ func (q *Quorum) ChangeVote(ctx context.Context, vote metadata.Vote, directory p
 	}
 	pending := protocol.Errorf(kerr.RequestTimedOut,
 		"the change of node %d's vote is stored, and takes effect once the voters and that node have caught up; see kafka-metadata-quorum describe", vote.Node)
+	// A voter counts votes the old way until it hears that the change has committed, and could
+	// not replace this leader. Taking an entry that was written after the commit proves that it has.
+	var proof uint64
 	for {
 		var done bool
-		if err := onLeader(func() error { done = l.state.votes(id) != vote.Withheld; return nil }); err != nil || done {
+		err := onLeader(func() error {
+			if proof == 0 && l.state.votes(id) != vote.Withheld {
+				proof = l.appendEmptyEntry()
+			}
+			done = proof != 0 && l.reachedVoters(time.Now(), proof)
+			return nil
+		})
+		if err != nil || done {
 			return err
 		}
 		select {
@@ -53,6 +64,20 @@ func (q *Quorum) ChangeVote(ctx context.Context, vote metadata.Vote, directory p
 			return pending
 		}
 	}
+}
+
+// appendEmptyEntry returns an index past every entry sent so far, or 0 if Raft takes no proposals now.
+func (l *loop) appendEmptyEntry() uint64 {
+	if l.raft.Propose(nil) != nil {
+		return 0
+	}
+	return l.store.lastIndex() + 1
+}
+
+// reachedVoters reports whether an entry has committed, and is with every voter that is running.
+func (l *loop) reachedVoters(now time.Time, index uint64) bool {
+	matches := l.matches()
+	return l.state.index >= index && !slices.ContainsFunc(l.state.voters, func(id uint64) bool { return matches[id] < index && !l.absent(now, id) })
 }
 
 func (l *loop) vetVote(now time.Time, vote metadata.Vote, directory protocol.UUID) error {
